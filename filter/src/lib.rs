@@ -1,0 +1,1 @@
+//! Fast Bloom and Ribbon filters.

@@ -1,0 +1,1 @@
+//! Routing of keys to slots and partitions.

@@ -1,0 +1,1 @@
+//! An embedded LSM key-value store.

@@ -1,0 +1,1 @@
+//! Skipstone's table format.

@@ -1,0 +1,1 @@
+//! The skipstone and sstdump programs.
