@@ -3,7 +3,7 @@
 //! A routing has exactly one encoding. Decoding goes through the same checks as the constructors
 //! and trusts no length. There is no checksum: the file that holds the bytes has its own.
 
-use crate::error::{Error, ensure};
+use crate::error::{Error, check_count, ensure};
 use crate::modulo::{Modulo, Number};
 use crate::ranges::Ranges;
 use crate::ring::{Node, Ring};
@@ -61,7 +61,7 @@ fn decode(bytes: &[u8]) -> Result<Routing, Error> {
     let mut input = Reader(bytes);
     let [_version, kind] = input.array()?;
     let partitions = input.u16()?.into();
-    crate::error::check_count(partitions)?;
+    check_count(partitions)?;
     let routing = Routing::of(match kind {
         SLOTS => Scheme::Slots(input.slots(partitions)?),
         HASH_MODULO => Scheme::Modulo(input.modulo(Number::Crc32, partitions)?),

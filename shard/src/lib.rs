@@ -2,7 +2,7 @@
 //!
 //! [`slot`] is Redis Cluster's function from a key to one of 16,384 slots. A [`Routing`] sends each
 //! key to a partition under one of several schemes, and derives the routing that follows a resize
-//! or a split.
+//! or a split. A [`Plan`] runs real keys through every scheme to show which suits them.
 //!
 //! ```
 //! use skipstone_shard::{Routing, slot};
@@ -37,15 +37,21 @@ mod parse;
 mod reshape;
 mod routing;
 
+// Helping users to choose: tags that land where they want, and a scheme that suits their keys.
+mod plan;
+mod tags;
+
 mod error;
 
 pub use error::Error;
 pub use parse::SCHEME_HELP;
+pub use plan::{Plan, PlanReport, PlanRow, Unfit};
 pub use ranges::DigestForm;
 pub use ring::{DEFAULT_VIRTUAL_NODES, Node};
 pub use routing::Routing;
 pub use slot::{SLOT_COUNT, hash_tag, slot};
 pub use slot_map::Pin;
+pub use tags::{same_slot, tag_for_slot};
 
 /// The most partitions that a routing can have.
 pub const MAX_PARTITIONS: usize = 1024;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::error::{Error, Quoted, check_count, check_name, ensure};
+use crate::error::{Error, MAX_NAME_BYTES, Quoted, check_count, check_name, ensure};
 
 /// How the keys of [`Routing::digest_ranges`](crate::Routing::digest_ranges) are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,11 @@ fn head(key: &[u8]) -> u64 {
         Some(&bytes) => u64::from_be_bytes(bytes),
         None => key.iter().zip((0..8).rev()).map(|(&byte, at)| u64::from(byte) << (8 * at)).sum(),
     }
+}
+
+/// As much of a key as any boundary can look at.
+pub(crate) fn boundary_part(key: &[u8]) -> &[u8] {
+    &key[..key.len().min(MAX_NAME_BYTES)]
 }
 
 impl Ranges {
@@ -65,6 +70,29 @@ impl Ranges {
             key
         };
         Self::new((1..partitions).map(boundary).collect())
+    }
+
+    /// Cuts at the sample's quantiles, or as near to them as repeated keys allow.
+    pub fn of_sample(mut sample: Vec<&[u8]>, partitions: usize) -> Result<Self, Error> {
+        check_count(partitions)?;
+        sample.iter_mut().for_each(|key| *key = boundary_part(key));
+        sample.sort_unstable();
+        let mut distinct = sample.clone();
+        distinct.dedup();
+        ensure!(
+            distinct.len() >= partitions,
+            "{partitions} ranges need as many distinct keys, but the sample has {}",
+            distinct.len()
+        );
+        let mut cut = 0;
+        let boundaries = (1..partitions).map(|partition| {
+            let quantile = sample[partition * sample.len() / partitions];
+            // Leave a distinct key for the range below, and one for each range still to come.
+            let latest = distinct.len() - (partitions - partition);
+            cut = distinct.partition_point(|&key| key < quantile).clamp(cut + 1, latest);
+            distinct[cut].to_vec()
+        });
+        Self::new(boundaries.collect())
     }
 
     pub fn boundaries(&self) -> &[Vec<u8>] {

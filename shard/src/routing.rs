@@ -79,6 +79,15 @@ impl Routing {
         Ok(Self::of(Scheme::Ranges(Ranges::new(boundaries)?)))
     }
 
+    /// Ranges that share a sample of the keys evenly. The sample may be in any order.
+    pub fn ranges_from_sample(
+        sample: &[impl AsRef<[u8]>],
+        partitions: usize,
+    ) -> Result<Self, Error> {
+        let sample = sample.iter().map(AsRef::as_ref).collect();
+        Ok(Self::of(Scheme::Ranges(Ranges::of_sample(sample, partitions)?)))
+    }
+
     /// Even ranges for keys that are digests. With 16 partitions, each has one leading hex digit.
     pub fn digest_ranges(form: DigestForm, partitions: usize) -> Result<Self, Error> {
         Ok(Self::of(Scheme::Ranges(Ranges::of_digests(form, partitions)?)))
