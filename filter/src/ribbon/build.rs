@@ -1,0 +1,222 @@
+//! Building a Ribbon: sort the keys, band them layer by layer, choose the columns, and solve.
+
+use std::num::NonZero;
+use std::thread;
+
+use super::band::{Matrix, Segment};
+use super::layout::{BLOCK_SLOTS, BUCKET_SLOTS, Key, Layer, MAX_LAYERS, REACH_BLOCKS, THRESHOLDS};
+use super::{Ribbon, sizing, solve};
+use crate::format::{HEADER_BYTES, Header, Tag};
+use crate::hash::hash_each;
+use crate::memory::Buffer;
+use crate::sort::sort_distinct;
+use crate::{Error, Kernel, Target, parallel};
+
+/// Block numbers have 32 bits.
+const MAX_KEYS: u64 = 1 << 35;
+/// This few keys fit one layer, with little to spare and none bumped.
+const LAST_LAYER_KEYS: usize = 128;
+/// The work that a thread takes at a time. Each segment wastes about a bucket of slots.
+const SEGMENT_SLOTS: usize = 1 << 20;
+/// Fewer keys than this do not repay a thread.
+const KEYS_PER_THREAD: usize = 1 << 19;
+const BUMP_ALL: u8 = THRESHOLDS.len() as u8 - 1;
+
+/// How hard a Ribbon's build works for its space. Queries read both alike.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effort {
+    /// Fills nearly every slot.
+    #[default]
+    Compact,
+    /// Leaves a few percent of the slots empty, and so builds sooner.
+    Fast,
+}
+
+impl Effort {
+    /// Offering a layer more keys than it has slots is what leaves none of them empty.
+    fn slots_per_key(self) -> f64 {
+        match self {
+            Self::Compact => 0.92,
+            Self::Fast => 1.04,
+        }
+    }
+}
+
+/// The settings for building a [`Ribbon`]. Only the target and the effort affect its bytes.
+///
+/// ```
+/// use skipstone_filter::{Effort, Ribbon, Target};
+///
+/// let builder = Ribbon::builder(Target::BitsPerKey(7.5)).effort(Effort::Fast).threads(1);
+/// let ribbon = builder.build_from_keys((0..10_000_u32).map(u32::to_le_bytes))?;
+/// assert!(ribbon.contains(77_u32.to_le_bytes()));
+/// # Ok::<(), skipstone_filter::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RibbonBuilder {
+    target: Target,
+    effort: Effort,
+    threads: Option<usize>,
+    kernel: Kernel,
+}
+
+impl RibbonBuilder {
+    pub(super) fn new(target: Target) -> Self {
+        Self { target, effort: Effort::default(), threads: None, kernel: Kernel::best() }
+    }
+
+    /// Trades space for build time.
+    pub fn effort(self, effort: Effort) -> Self {
+        Self { effort, ..self }
+    }
+
+    /// The most threads to use, the caller's included. By default a large filter uses every core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The kernel that builds the filter and then answers its queries.
+    pub fn kernel(self, kernel: Kernel) -> Self {
+        Self { kernel, ..self }
+    }
+
+    /// A filter of `keys`, which may repeat and come in any order.
+    pub fn build_from_keys(
+        self,
+        keys: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Ribbon, Error> {
+        self.build_from_hashes(hash_each(keys))
+    }
+
+    /// [`build_from_keys`](Self::build_from_keys) for ready hashes. A `Vec` is reused, not copied.
+    pub fn build_from_hashes(self, hashes: impl IntoIterator<Item = u64>) -> Result<Ribbon, Error> {
+        self.target.validate()?;
+        self.build(hashes.into_iter().map(|hash| Key::mix(hash).0).collect())
+    }
+
+    fn build(self, mut keys: Vec<u64>) -> Result<Ribbon, Error> {
+        let threads = self.threads_for(keys.len());
+        sort_distinct(&mut keys, threads)?;
+        keys.shrink_to_fit();
+        let count = keys.len() as u64;
+        if count > MAX_KEYS {
+            return Err(Error::Invalid(format!("a Ribbon holds {MAX_KEYS} keys, not {count}")));
+        }
+        let Banding { layers, codes, mut matrix, .. } = Banding::of(keys, self, threads)?;
+
+        // No hash gets past the thresholds of an empty filter, so it has no use for columns.
+        let target = if count == 0 { Target::Rate(0.5) } else { self.target };
+        let (layout, rate) = sizing::fit(&layers, &codes, target)?;
+        let header = Header { tag: Tag::Ribbon, keys: count, rate: rate.min(count as f64) };
+
+        let mut bytes = Buffer::try_zeroed(layout.size_bytes())?;
+        layout.write(&codes, &mut bytes[HEADER_BYTES..]);
+        let rows = matrix.rows(0..(layout.blocks() + REACH_BLOCKS) * BLOCK_SLOTS)?;
+        self.kernel.run(
+            #[inline(always)]
+            |_| solve::solve(&rows, &layout, &mut bytes),
+        );
+        header.seal(&mut bytes);
+        Ok(Ribbon { bytes: bytes.freeze(), layout, kernel: self.kernel, header })
+    }
+
+    fn threads_for(self, keys: usize) -> usize {
+        match keys / KEYS_PER_THREAD {
+            0 | 1 => 1,
+            useful => useful.min(
+                self.threads
+                    .unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get)),
+            ),
+        }
+    }
+}
+
+/// The layers so far. They share one matrix, so each fills the slots that the last one's equations
+/// reached into but left empty.
+struct Banding {
+    layers: Vec<Layer>,
+    /// Each bucket's threshold code.
+    codes: Vec<u8>,
+    matrix: Matrix,
+    kernel: Kernel,
+    threads: usize,
+}
+
+impl Banding {
+    /// Bands sorted, distinct keys.
+    fn of(mut keys: Vec<u64>, settings: RibbonBuilder, threads: usize) -> Result<Self, Error> {
+        let matrix = Matrix::new(keys.len() + keys.len() / 12 + 4 * BUCKET_SLOTS)?;
+        let kernel = settings.kernel;
+        let mut banding = Self { layers: Vec::new(), codes: Vec::new(), matrix, kernel, threads };
+        if keys.is_empty() {
+            banding.layers.push(Layer::after(&[], 1));
+            banding.codes.push(BUMP_ALL);
+        }
+        while keys.len() > LAST_LAYER_KEYS && banding.layers.len() < MAX_LAYERS - 1 {
+            let slots = keys.len() as f64 * settings.effort.slots_per_key();
+            keys = banding.add_layer(&keys, slots as usize / BLOCK_SLOTS)?;
+            keys.iter_mut().for_each(|key| *key = Key::mix(*key).0);
+            sort_distinct(&mut keys, threads)?;
+        }
+        if !keys.is_empty() {
+            banding.add_last_layer(&keys)?;
+        }
+        Ok(banding)
+    }
+
+    /// Adds a layer of `blocks`, and returns the keys that it bumped.
+    fn add_layer(&mut self, mut keys: &[u64], blocks: usize) -> Result<Vec<u64>, Error> {
+        let layer = Layer::after(&self.layers, blocks);
+        self.layers.push(layer);
+        self.codes.resize(layer.end_bucket(), 0);
+        let mut codes = &mut self.codes[layer.first_bucket..];
+        let mut rows = self.matrix.rows(slots_reached(layer))?;
+        let mut bumped = vec![Vec::new(); layer.slots.div_ceil(SEGMENT_SLOTS)];
+
+        // Cut segments off the end. Between two lies a bucket that bumps all its keys, so that the
+        // equations of the first end before those of the second begin.
+        let mut segments = Vec::new();
+        for (index, bumped) in bumped.iter_mut().enumerate().rev() {
+            let start = index * SEGMENT_SLOTS;
+            let mut keys_from = |position| {
+                let at = keys.partition_point(|&key| layer.position(Key(key)) < position);
+                keys.split_off(at..).expect("an index in range")
+            };
+            let keys = keys_from(start);
+            let own_codes = codes.split_off_mut(start / BUCKET_SLOTS..).expect("a bucket in range");
+            if let Some(gap) = codes.split_off_last_mut() {
+                *gap = BUMP_ALL;
+                bumped.extend_from_slice(keys_from(start - BUCKET_SLOTS));
+            }
+            let rows = rows.split_off(start);
+            segments.push(Segment { layer, start, rows, keys, codes: own_codes, bumped });
+        }
+        let kernel = self.kernel;
+        parallel::for_each(self.threads, segments, |segment| {
+            kernel.run(
+                #[inline(always)]
+                |_| segment.band(),
+            );
+        });
+        Ok(bumped.concat())
+    }
+
+    /// Adds the smallest layer that takes all of `keys`.
+    fn add_last_layer(&mut self, keys: &[u64]) -> Result<(), Error> {
+        let mut blocks = (keys.len() / BLOCK_SLOTS).saturating_sub(REACH_BLOCKS).max(1);
+        loop {
+            let layer = Layer::after(&self.layers, blocks);
+            if self.matrix.rows(slots_reached(layer))?.place_all(layer, keys) {
+                self.layers.push(layer);
+                self.codes.resize(layer.end_bucket(), 0);
+                return Ok(());
+            }
+            blocks += 1 + blocks / 16;
+        }
+    }
+}
+
+fn slots_reached(layer: Layer) -> std::ops::Range<usize> {
+    layer.first_block * BLOCK_SLOTS..(layer.end_block() + REACH_BLOCKS) * BLOCK_SLOTS
+}

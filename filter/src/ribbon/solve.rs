@@ -1,0 +1,52 @@
+//! Back-substitution: from the banded rows to the bits that a query reads.
+
+use super::band::Rows;
+use super::layout::{BLOCK_SLOTS, Layout, REACH_BLOCKS};
+
+/// Columns are solved this many at a time, which is as many as stay in registers.
+const GROUP_COLUMNS: usize = 8;
+
+/// Fills in the blocks of `bytes`. A row involves only its own slot and later ones, so going from
+/// the last slot to the first leaves one unknown in each. An empty slot is free, and gets 0.
+#[inline(always)]
+pub(super) fn solve(rows: &Rows<'_>, layout: &Layout, bytes: &mut [u8]) {
+    let coefficients = rows.coefficients.as_chunks::<BLOCK_SLOTS>().0;
+    let fingerprints = rows.fingerprints.as_chunks::<BLOCK_SLOTS>().0;
+    for first in (0..layout.columns).step_by(GROUP_COLUMNS) {
+        // For each column, the values of the 64 slots solved last.
+        let mut solved = [0_u64; GROUP_COLUMNS];
+        for (block, rows) in coefficients.iter().zip(fingerprints).enumerate().rev() {
+            for (coefficient, fingerprint) in rows.0.iter().zip(rows.1).rev() {
+                let fingerprint = fingerprint >> first;
+                for (column, values) in solved.iter_mut().enumerate() {
+                    *values <<= 1;
+                    let sum = (*values & coefficient).count_ones() ^ fingerprint >> column;
+                    *values |= u64::from(sum & 1);
+                }
+            }
+            store(layout, bytes, block, first, solved.map(|values| (values as u16).to_le_bytes()));
+        }
+    }
+}
+
+/// Writes a block's columns from `first` on, as far as it has them.
+#[inline(always)]
+fn store(
+    layout: &Layout,
+    bytes: &mut [u8],
+    block: usize,
+    first: usize,
+    words: [[u8; 2]; GROUP_COLUMNS],
+) {
+    let mut write = |offset: usize, columns: usize| {
+        let words = words[..(columns - first).min(GROUP_COLUMNS)].as_flattened();
+        bytes[offset + 2 * first..][..words.len()].copy_from_slice(words);
+    };
+    let window = layout.window(block);
+    write(window.offset, window.columns);
+    // Narrow equations reach into the first wide blocks, and read them from a narrow copy.
+    let narrow = layout.narrow_blocks;
+    if narrow > 0 && (narrow..narrow + REACH_BLOCKS).contains(&block) {
+        write(layout.blocks_at + block * 2 * (layout.columns - 1), layout.columns - 1);
+    }
+}

@@ -1,0 +1,67 @@
+//! Sorting for hashes. Evenly spread values sort in linear time by their leading bits; any others
+//! fall back to a comparison sort.
+
+use crate::memory::Buffer;
+use crate::{Error, parallel};
+
+/// A part of this many values is sorted within the second-level cache.
+const PART_VALUES: usize = 8192;
+/// Scattering to more places than this at once thrashes the cache.
+const MAX_PART_BITS: u32 = 12;
+/// Insertion sort is quadratic in the size of a bin.
+const MAX_BIN_VALUES: u32 = 32;
+
+/// Sorts `values` and drops repeats, with 8 bytes of scratch memory a value.
+pub(crate) fn sort_distinct(values: &mut Vec<u64>, threads: usize) -> Result<(), Error> {
+    let mut scratch = Buffer::try_zeroed(size_of_val(&values[..]))?;
+    let scratch: &mut [u64] = bytemuck::cast_slice_mut(&mut scratch);
+    let part_bits = (values.len() / PART_VALUES).max(2).ilog2().min(MAX_PART_BITS);
+    let part_of = |value: u64| (value >> (64 - part_bits)) as usize;
+
+    let mut ends = vec![0; 1 << part_bits];
+    values.iter().for_each(|&value| ends[part_of(value)] += 1);
+    let lengths: Vec<usize> = ends.clone();
+    scatter(values, scratch, &mut ends, part_of);
+
+    let (mut from, mut to) = (&*scratch, &mut values[..]);
+    let split = |len| from.split_off(..len).zip(to.split_off_mut(..len));
+    let parts = lengths.into_iter().filter_map(split).collect();
+    parallel::for_each(threads, parts, |(from, to)| sort_part(from, to, part_bits));
+    values.dedup();
+    Ok(())
+}
+
+/// Sorts `from`, whose values share their first `shared_bits`, into `to`.
+fn sort_part(from: &[u64], to: &mut [u64], shared_bits: u32) {
+    // Two to four bins a value leave few neighbours out of order.
+    let bin_bits = from.len().clamp(1, 1 << 20).ilog2() + 2;
+    let bin_of = |value: u64| (value << shared_bits >> (64 - bin_bits)) as usize;
+    let mut counts = vec![0; 1 << bin_bits];
+    from.iter().for_each(|&value| counts[bin_of(value)] += 1);
+    if counts.iter().any(|&count| count > MAX_BIN_VALUES as usize) {
+        to.copy_from_slice(from);
+        return to.sort_unstable();
+    }
+    scatter(from, to, &mut counts, bin_of);
+    for unsorted in 1..to.len() {
+        let (value, mut at) = (to[unsorted], unsorted);
+        while at > 0 && to[at - 1] > value {
+            to[at] = to[at - 1];
+            at -= 1;
+        }
+        to[at] = value;
+    }
+}
+
+/// Copies `from` to `to` in the order of their groups, whose `counts` it uses up.
+fn scatter(from: &[u64], to: &mut [u64], counts: &mut [usize], group_of: impl Fn(u64) -> usize) {
+    let mut start = 0;
+    for count in counts.iter_mut() {
+        start += std::mem::replace(count, start);
+    }
+    for &value in from {
+        let next = &mut counts[group_of(value)];
+        to[*next] = value;
+        *next += 1;
+    }
+}
