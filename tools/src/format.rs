@@ -1,0 +1,206 @@
+//! How keys and values are written for people, as text or hex, and how that is remembered.
+//!
+//! A keyspace or filter file keeps a [`KeyFormat`] in its metadata, so that later commands read
+//! and print its keys the same way unasked, and refuse digests of another length.
+
+use anyhow::{Result, bail};
+
+use crate::escape::quoted;
+
+/// The longest key that a store takes.
+const MAX_KEY_BYTES: usize = u16::MAX as usize;
+
+/// Marks metadata as ours, since a library user may keep their own there.
+const MAGIC: &[u8] = b"skf1";
+
+/// How bytes are written.
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Encoding {
+    /// As they are
+    #[default]
+    Text,
+    /// Two hex digits a byte
+    Hex,
+}
+
+impl Encoding {
+    /// The bytes that a command-line argument stands for.
+    pub fn decode(self, argument: &std::ffi::OsStr) -> Result<Vec<u8>> {
+        let text = argument.as_encoded_bytes();
+        let mut bytes = text.to_vec();
+        if self == Self::Hex {
+            decode_hex(text.trim_ascii(), &mut bytes)?;
+        }
+        Ok(bytes)
+    }
+}
+
+/// `--keys` and `--values`.
+#[derive(clap::Args, Clone, Copy, Debug, Default)]
+pub struct EncodingArgs {
+    /// How keys are written [default: as they were loaded, or text]
+    #[arg(long, value_name = "text|hex", ignore_case = true, hide_possible_values = true)]
+    pub keys: Option<Encoding>,
+    /// How values are written [default: as they were loaded, or text]
+    #[arg(long, value_name = "text|hex", ignore_case = true, hide_possible_values = true)]
+    pub values: Option<Encoding>,
+}
+
+impl EncodingArgs {
+    /// The format to print in: these flags, over what is remembered.
+    pub fn for_output(self, remembered: Option<KeyFormat>) -> KeyFormat {
+        let base = remembered.unwrap_or_default();
+        KeyFormat {
+            keys: self.keys.unwrap_or(base.keys),
+            values: self.values.or(base.values),
+            ..base
+        }
+    }
+
+    /// The format to read in. Hex can spell any text key, but text would never match a hex key.
+    pub fn for_input(self, remembered: Option<KeyFormat>) -> Result<KeyFormat> {
+        if self.keys == Some(Encoding::Text)
+            && remembered.is_some_and(|format| format.keys == Encoding::Hex)
+        {
+            bail!(
+                "the keys here were loaded as hex, so text would never match them; leave out --keys text"
+            );
+        }
+        Ok(self.for_output(remembered))
+    }
+}
+
+/// What is remembered about a set of keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeyFormat {
+    /// How keys are written.
+    pub keys: Encoding,
+    /// How values are written, or `None` for a list of keys alone.
+    pub values: Option<Encoding>,
+    /// The length in bytes of every key, when the keys are digests.
+    pub key_length: Option<usize>,
+}
+
+impl KeyFormat {
+    /// The eight bytes to keep as a keyspace's or filter file's metadata.
+    pub fn to_metadata(self) -> Vec<u8> {
+        let letter = |encoding| if encoding == Encoding::Hex { b'h' } else { b't' };
+        let length = self.key_length.and_then(|length| u16::try_from(length).ok()).unwrap_or(0);
+        [MAGIC, &[letter(self.keys), self.values.map_or(b'-', letter)], &length.to_le_bytes()]
+            .concat()
+    }
+
+    /// Reads what [`to_metadata`](Self::to_metadata) wrote. `None` for any other bytes.
+    pub fn from_metadata(metadata: &[u8]) -> Option<Self> {
+        let &[keys, values, low, high] = metadata.strip_prefix(MAGIC)? else { return None };
+        let encoding = |letter| match letter {
+            b't' => Some(Encoding::Text),
+            b'h' => Some(Encoding::Hex),
+            _ => None,
+        };
+        let length = usize::from(u16::from_le_bytes([low, high]));
+        Some(Self {
+            keys: encoding(keys)?,
+            values: encoding(values),
+            key_length: (length > 0).then_some(length),
+        })
+    }
+
+    /// What to remember once keys in this format have joined others: the first choices stand.
+    pub fn merged_into(self, remembered: Option<Self>) -> Self {
+        remembered.map_or(self, |old| Self { values: old.values.or(self.values), ..old })
+    }
+
+    /// Decodes and checks a key given on the command line.
+    pub fn decode_key(self, argument: &std::ffi::OsStr) -> Result<Vec<u8>> {
+        let key = self.keys.decode(argument)?;
+        self.check_key(&key)?;
+        Ok(key)
+    }
+
+    /// Refuses a key of the wrong length, which could never be found.
+    #[inline]
+    pub fn check_key(self, key: &[u8]) -> Result<()> {
+        match self.key_length {
+            Some(length) if length != key.len() => {
+                bail!(
+                    "this key has {}, but the others have {}",
+                    self.describe(key.len()),
+                    self.describe(length)
+                )
+            }
+            _ if key.len() > MAX_KEY_BYTES => {
+                bail!("this key has {} bytes, and the limit is {MAX_KEY_BYTES}", key.len())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn describe(self, length: usize) -> String {
+        match (self.keys, digest_name(length)) {
+            (Encoding::Text, _) => format!("{length} bytes"),
+            (Encoding::Hex, Some(name)) => format!("{} hex digits ({name})", 2 * length),
+            (Encoding::Hex, None) => format!("{} hex digits", 2 * length),
+        }
+    }
+}
+
+/// The best-known digest of this many bytes.
+pub(crate) fn digest_name(length: usize) -> Option<&'static str> {
+    Some(match length {
+        16 => "MD5",
+        20 => "SHA-1",
+        28 => "SHA-224",
+        32 => "SHA-256",
+        48 => "SHA-384",
+        64 => "SHA-512",
+        _ => return None,
+    })
+}
+
+/// `text` without any `0x`.
+pub(crate) fn strip_hex_prefix(text: &[u8]) -> &[u8] {
+    if let [b'0', b'x' | b'X', digits @ ..] = text { digits } else { text }
+}
+
+/// The digits of `text`, if it is whole bytes of hex.
+pub(crate) fn hex_digits(text: &[u8]) -> Option<&[u8]> {
+    let digits = strip_hex_prefix(text.trim_ascii());
+    (digits.len().is_multiple_of(2) && const_hex::check_raw(digits)).then_some(digits)
+}
+
+/// Decodes hex in either case, with or without `0x`.
+#[inline]
+pub(crate) fn decode_hex(text: &[u8], into: &mut Vec<u8>) -> Result<()> {
+    let digits = strip_hex_prefix(text);
+    into.resize(digits.len() / 2, 0);
+    if const_hex::decode_to_slice(digits, into).is_ok() {
+        return Ok(());
+    }
+    match digits.iter().position(|byte| !byte.is_ascii_hexdigit()) {
+        Some(index) => {
+            let culprit =
+                String::from_utf8_lossy(&digits[index..]).chars().next().unwrap_or_default();
+            let place = index + 1 + text.len() - digits.len();
+            bail!("{} is not hex: character {place} is {culprit:?}", quoted(text))
+        }
+        None => bail!("{} has an odd number of hex digits, {}", quoted(text), digits.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formats_survive_as_metadata() {
+        for format in [
+            KeyFormat::default(),
+            KeyFormat { keys: Encoding::Hex, values: None, key_length: Some(20) },
+            KeyFormat { keys: Encoding::Text, values: Some(Encoding::Hex), key_length: None },
+        ] {
+            assert_eq!(KeyFormat::from_metadata(&format.to_metadata()), Some(format));
+        }
+        assert_eq!(KeyFormat::from_metadata(b"schema 7"), None);
+    }
+}

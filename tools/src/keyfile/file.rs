@@ -1,0 +1,214 @@
+//! Reads the rows of one key file.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::args::KeyFileArgs;
+use super::cells::{Cells, Separator};
+use super::detect::Detector;
+use super::lines::Lines;
+use super::table::Table;
+use super::{Row, source};
+use crate::escape::quoted;
+use crate::format::{Encoding, KeyFormat, decode_hex, digest_name};
+use crate::output::note;
+use crate::progress::Progress;
+
+/// A quoted cell may span this many lines. Past that, its closing quote is surely missing.
+const MAX_LINES_IN_ROW: u64 = 1000;
+
+pub(super) struct KeyFile {
+    pub name: String,
+    pub format: KeyFormat,
+    /// The line on which the current row starts.
+    pub line_number: u64,
+    lines: Lines,
+    /// `None` when each line is a text key, byte for byte.
+    table: Option<Table>,
+    cells: Cells,
+    /// The current key and value, where they had to be decoded.
+    key: Vec<u8>,
+    value: Vec<u8>,
+    /// Whether the user has yet to hear that a line is not UTF-8.
+    watch_utf8: bool,
+}
+
+impl KeyFile {
+    /// Opens a file and works out its layout. `known` is the format that its keys must have.
+    pub fn open(
+        path: &Path,
+        args: &KeyFileArgs,
+        known: Option<KeyFormat>,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let name = source::name(path);
+        let lines = Lines::new(source::open(path, args.encoding, progress)?)?;
+        let head = lines.head();
+        let mut format = args.encodings.for_input(known)?;
+        if args.value_column.is_some() {
+            format.values.get_or_insert(Encoding::Text);
+        }
+        refuse_binary(&head)?;
+        if format.keys == Encoding::Text && args.encodings.keys.is_none() {
+            refuse_likely_misreading(path, &head, args, known.is_none())?;
+        }
+
+        let mut table = None;
+        if format.keys == Encoding::Hex || args.has_columns() {
+            let mut detector = Detector { head: &head, args, keys: format.keys, notes: Vec::new() };
+            let found = detector.table()?;
+            if format.keys == Encoding::Hex && known.is_none() && !args.any_length {
+                format.key_length = detector.digest_length(&found);
+            }
+            detector.notes.iter().for_each(|text| note(format_args!("{name}: {text}")));
+            table = Some(found);
+        }
+        let (cells, key, value) = Default::default();
+        let watch_utf8 = args.encodings.keys.is_none();
+        Ok(Self { name, format, line_number: 0, lines, table, cells, key, value, watch_utf8 })
+    }
+
+    /// Moves to the next row. False at the end of the file.
+    pub fn advance(&mut self) -> Result<bool> {
+        while self.lines.advance()? {
+            self.line_number = self.lines.number();
+            let is_row =
+                if self.table.is_some() { self.read_cells() } else { self.read_whole_line() };
+            if is_row.with_context(|| format!("line {}", self.line_number))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The current row.
+    pub fn row(&self) -> Row<'_> {
+        let line = self.lines.line();
+        Row { key: if self.table.is_some() { &self.key } else { line }, value: &self.value, line }
+    }
+
+    fn read_whole_line(&mut self) -> Result<bool> {
+        let line = self.lines.line();
+        if line.is_empty() {
+            return Ok(false);
+        }
+        // Password lists hold such lines on purpose, so they are keys like any other.
+        if self.watch_utf8 && !line.is_ascii() && str::from_utf8(line).is_err() {
+            self.watch_utf8 = false;
+            let (name, number) = (&self.name, self.line_number);
+            note(format_args!(
+                "{name}: line {number} is not UTF-8, and is taken byte for byte; see --encoding"
+            ));
+        }
+        self.format.check_key(line)?;
+        Ok(true)
+    }
+
+    fn read_cells(&mut self) -> Result<bool> {
+        let table = self.table.as_ref().expect("only tables have cells");
+        let line = self.lines.line();
+        if self.line_number <= table.lines_above as u64 {
+            return Ok(false);
+        }
+        if table.is_comment(line) || table.header.as_deref() == Some(line) {
+            return Ok(false);
+        }
+        while !self.cells.split(self.lines.line(), table.separator) {
+            if self.lines.number() - self.line_number >= MAX_LINES_IN_ROW || !self.lines.extend()? {
+                bail!("a quote is opened and never closed");
+            }
+        }
+        if self.cells.filled_len() == 0 {
+            return Ok(false);
+        }
+
+        let values = self.format.values.unwrap_or_default();
+        table.check_width(&self.cells, values)?;
+        let cell = |column| self.cells.get(column).expect("the width was checked");
+        let key = cell(table.key_column);
+        if key.is_empty() {
+            bail!("the key's cell, column {}, is empty", table.key_column + 1);
+        }
+        decode(key, table.keys, &mut self.key)
+            .map_err(|error| with_column_hint(error, table, key))?;
+        self.format.check_key(&self.key)?;
+        if let Some(column) = table.value_column {
+            decode(cell(column), values, &mut self.value).context("the value")?;
+        }
+        Ok(true)
+    }
+}
+
+fn decode(cell: &[u8], encoding: Encoding, into: &mut Vec<u8>) -> Result<()> {
+    match encoding {
+        Encoding::Hex => return decode_hex(cell.trim_ascii(), into),
+        Encoding::Text if str::from_utf8(cell).is_err() => {
+            bail!(
+                "{} is not UTF-8; name the file's encoding, as in --encoding windows-1252",
+                quoted(cell)
+            )
+        }
+        Encoding::Text => cell.clone_into(into),
+    }
+    Ok(())
+}
+
+fn with_column_hint(error: anyhow::Error, table: &Table, key: &[u8]) -> anyhow::Error {
+    if table.separator == Separator::None && key.iter().any(|byte| b"\t,;|: ".contains(byte)) {
+        return anyhow!("{error}; if the file has columns, choose one with --key-column");
+    }
+    error
+}
+
+fn refuse_binary(head: &[&[u8]]) -> Result<()> {
+    // A stray NUL occurs in real password lists. In binary files they are everywhere.
+    let with_nul = head.iter().filter(|line| line.contains(&0)).count();
+    if with_nul > 0 && (head[0].contains(&0) || 4 * with_nul > head.len()) {
+        bail!(
+            "this is not text, as it holds NUL bytes; a compressed file's name must end in .gz or .zst, \
+             and UTF-16 with no byte order mark needs --encoding utf-16le"
+        );
+    }
+    Ok(())
+}
+
+/// Anything at all can be read as text keys, and would later be "not on the list". So when the
+/// user has not asked for text, refuse what looks like something else.
+fn refuse_likely_misreading(
+    path: &Path,
+    head: &[&[u8]],
+    args: &KeyFileArgs,
+    may_be_hex: bool,
+) -> Result<()> {
+    let digests_in = |args| {
+        let mut detector = Detector { head, args, keys: Encoding::Hex, notes: Vec::new() };
+        let table = detector.table().ok()?;
+        digest_name(detector.digest_length(&table)?)
+    };
+    let first_column = args.with_first_column();
+    if may_be_hex && let Some(kind) = digests_in(args) {
+        bail!(
+            "the keys look like {kind} digests; say --keys hex to read them as bytes, or --keys text"
+        );
+    }
+    if args.has_columns() {
+        return Ok(());
+    }
+    if may_be_hex && let Some(kind) = digests_in(&first_column) {
+        bail!(
+            "the lines start with {kind} digests; say --keys hex --key-column 1, or --keys text for whole lines"
+        );
+    }
+    let rows: Vec<_> =
+        head.iter().filter(|line| !line.is_empty() && !line.starts_with(b"#")).collect();
+    let marks: &[u8] = if source::is_named_as_table(path) { b"\t,;|\"" } else { b"\t" };
+    if 2 * rows.iter().filter(|line| line.iter().any(|byte| marks.contains(byte))).count()
+        > rows.len()
+    {
+        bail!(
+            "this looks like a table; choose a column with --key-column, or say --keys text for whole lines"
+        );
+    }
+    Ok(())
+}

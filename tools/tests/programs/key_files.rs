@@ -1,0 +1,212 @@
+//! Key files as people save them give the same keys as a clean one, or an error that says why not.
+
+use std::io::Write;
+
+use clap::Parser;
+use skipstone_tools::keyfile::{KeyFileArgs, KeyReader};
+use skipstone_tools::output::describe;
+
+/// SHA-1 of "a", "b" and "c". In the files below, `<a>` stands for the first, and `<A>` for its capitals.
+const DIGESTS: [&str; 3] = [
+    "86f7e437faa5a7fce15d1ddcb9eaeaea377667b8",
+    "e9d71f5ee7c92d6dc9e92ffdad17b8bd49418f98",
+    "84a516841ba77a5b4648de2cd0dfcb30ea46dbb4",
+];
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    args: KeyFileArgs,
+}
+
+type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
+
+fn fill_in(template: &str) -> String {
+    ["a", "b", "c"].iter().zip(DIGESTS).fold(template.to_owned(), |text, (name, digest)| {
+        let mark = format!("<{name}>");
+        text.replace(&mark, digest).replace(&mark.to_uppercase(), &digest.to_uppercase())
+    })
+}
+
+fn read(name: &str, contents: &[u8], flags: &str) -> Result<Pairs, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name);
+    std::fs::write(&path, contents).unwrap();
+    let args = Flags::parse_from(["test"].into_iter().chain(flags.split_whitespace())).args;
+    let mut pairs = Pairs::new();
+    let read = KeyReader::open(&[path], &args, None).and_then(|mut reader| {
+        while let Some(row) = reader.next_row()? {
+            pairs.push((row.key.to_vec(), row.value.to_vec()));
+        }
+        Ok(())
+    });
+    read.map(|()| pairs).map_err(|error| describe(&error))
+}
+
+#[track_caller]
+fn assert_holds_the_digests(name: &str, contents: &[u8], flags: &str) {
+    let pairs = read(name, contents, &format!("--keys hex {flags}"));
+    let keys =
+        pairs.map(|pairs| pairs.iter().map(|(key, _)| const_hex::encode(key)).collect::<Vec<_>>());
+    assert_eq!(
+        keys,
+        Ok(DIGESTS.map(String::from).to_vec()),
+        "{}",
+        String::from_utf8_lossy(contents)
+    );
+}
+
+#[test]
+fn every_shape_gives_the_same_digests() {
+    for (flags, template) in [
+        ("", "<a>\n<b>\n<c>\n"),
+        ("", "<a>\r<b>\r<c>\r"),
+        ("", "###\r\n; Nightly\r\n\r\n  <A>\t\r\n\r\n0x<b> \r\n\"<c>\"\r\n# 3 in all"),
+        ("", "\u{feff}<a>\n\u{feff}<b>\n<c>"),
+        ("", "Seen in March 2026\n\nsha1\n<a>\n<b>\nsha1\n<c>\n"),
+        ("--key-column SHA1", "sha1\n<a>\n<b>\n<c>\n"),
+        ("--key-column 1", "<a>\n<b>\n<c>\n"),
+        ("--key-column 1", "<A>:12\n<B>:7\n<C>:1"),
+        ("--key-column 1", "<a>  x, y;z.txt\n\\<b>  a\\nb\n<c> *\"odd\n"),
+        ("--key-column 1", "<a> # first\n<b>\n<c>\n"),
+        ("--key-column 2", "name,sha1\n#1 hit.mp3,<a>\n\"two\nlines\",<b>\nx,<c>,extra\n"),
+        ("--key-column 2", ";<a>;1\n;<b>;2\n; remark\n;<c>;3\n"),
+        ("--key-column 2", "  12 <a>\n 345   <b>\n   6\t<c>\n"),
+        (
+            "--key-column sha1",
+            "\"name\",\"SHA1\"\r\n\"x, \"\"y\"\"\",\"<A>\"\r\n\"\",\"<B>\"\r\nz,<C>\r\n",
+        ),
+        (
+            "--key-column sha1",
+            "# The sha1 feed\n#\n# \"at\",\"sha1\"\n\"1:2\", \"<a>\"\n\"3:4\", \"<b>\"\n\"5:6\", \"<c>\"\n# End",
+        ),
+        (
+            "--key-column sha1",
+            "sep=;\nSHA1;;\n;;\nFile; Sha1 ;kB\nx;<a>;1,5\n;;\ny;<b>;2,5\n;<c>;\n",
+        ),
+        ("--key-column sha1", "#|sha1\n1|<a>\n2|<b>\n#|sha1\n3|<c>\n"),
+        ("--key-column 2 --separator =", "x=<a>\ny=<b>\nz=<c>\n"),
+    ] {
+        assert_holds_the_digests("keys", fill_in(template).as_bytes(), flags);
+    }
+}
+
+#[test]
+fn encoded_and_compressed_files_give_the_same_digests() {
+    let text = fill_in("<a>\r\n<b>\r\n<c>\r\n");
+    let utf16 = |order: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<_>>()
+    };
+    assert_holds_the_digests("keys", &utf16(u16::to_le_bytes), "");
+    assert_holds_the_digests("keys", &utf16(u16::to_be_bytes), "");
+    assert_holds_the_digests("keys", &utf16(u16::to_le_bytes)[2..], "--encoding utf-16le");
+    assert!(read("keys", &utf16(u16::to_le_bytes)[2..], "").unwrap_err().contains("NUL bytes"));
+
+    let gzip = |part: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(part.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    let two_members = [gzip(&text[..50]), gzip(&text[50..])].concat();
+    let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
+    for (name, whole) in [("keys.GZ", two_members), ("keys.zst", zstd)] {
+        assert_holds_the_digests(name, &whole, "");
+        assert!(
+            read(name, &whole[..whole.len() - 3], "--keys hex").is_err(),
+            "{name} was cut short"
+        );
+    }
+}
+
+#[test]
+fn only_the_columns_that_are_read_must_be_utf8() {
+    let rows = DIGESTS.map(|digest| [digest.as_bytes(), b",caf\xe9\n"].concat()).concat();
+    assert_holds_the_digests("keys", &rows, "--key-column 1");
+    let error = read("keys", &rows, "--keys hex --value-column 2").unwrap_err();
+    assert!(error.contains(r"line 1: the value: 'caf\xe9' is not UTF-8"), "{error}");
+    let pairs = read("keys", &rows, "--keys hex --value-column 2 --encoding windows-1252").unwrap();
+    assert_eq!(pairs[0].1, "café".as_bytes());
+}
+
+#[test]
+fn whole_lines_are_keys_byte_for_byte() {
+    let keys: [&[u8]; 6] = [b"#hash", b" two words ", b"\"q\"", b"x,y;z", b"caf\xe9", b"; "];
+    let pairs = read("keys", &keys.join(&b"\r\n\r\n"[..]), "").unwrap();
+    assert_eq!(pairs.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>(), keys);
+}
+
+#[test]
+fn text_tables_give_their_keys_and_values() {
+    for (flags, contents) in [
+        ("--key-column 1 --value-column 2", "# Hosts\n# host\thits\na.example\t1,5\n#b\t\n# End\n"),
+        ("--key-column 1 --value-column 2", "a.example, \"1,5\"\n,\n#b,\n"),
+        (
+            "--key-column host --value-column HITS",
+            "Hosts, by hits\n\nhits;host\n1,5;a.example\n;#b\n",
+        ),
+    ] {
+        let expected =
+            [("a.example", "1,5"), ("#b", "")].map(|(key, value)| (key.into(), value.into()));
+        assert_eq!(read("keys", contents.as_bytes(), flags), Ok(expected.to_vec()), "{contents}");
+    }
+    let urls =
+        read("keys", b"https://a.example/x\nhttps://b.example/y\n", "--key-column 1").unwrap();
+    assert_eq!(urls[0].0, b"https://a.example/x");
+    let names =
+        read("keys", fill_in("<a>  two  words, here\n").as_bytes(), "--keys hex --value-column 2")
+            .unwrap();
+    assert_eq!(names[0].1, b"two  words, here");
+}
+
+#[test]
+fn what_might_be_misread_is_refused_with_its_cause() {
+    let long_key = "k".repeat(65_536);
+    for (flags, template, cause) in [
+        ("", "# Banner\n<a>\n<b>\n", "look like SHA-1 digests; say --keys hex"),
+        ("--key-column 2", "x,<a>\ny,<b>\n", "look like SHA-1 digests"),
+        ("", "<a>:1\n<b>:2\n", "--keys hex --key-column 1"),
+        ("", "a\t1\nb\t2\n", "looks like a table"),
+        ("", &long_key, "line 1: this key has 65536 bytes"),
+        ("--keys hex", "<a>\n\n<b>g0\n", "character 41 is 'g'"),
+        ("--keys hex", "<a>g0\n<b>\n<c>\n", "line 1"),
+        ("--keys hex", "<a>\nnothing\n<c>\n", "line 2"),
+        ("--keys hex", "<a>\n<b>0\n<c>\n", "odd number of hex digits"),
+        (
+            "--keys hex",
+            "86f7\n<b>\n<c>\n",
+            "line 1: this key has 4 hex digits, but the others have 40",
+        ),
+        ("--keys hex", "<a>,1\n", "--key-column"),
+        ("--keys hex --key-column 2", "x,<a>\ny,\n", "line 2: the key's cell, column 2, is empty"),
+        ("--keys hex --key-column 3", "x,<a>\n", "line 1: there is no column 3"),
+        (
+            "--keys hex --key-column 1",
+            "<a>,\"open\n<b>,x\n<c>,\"y\"\n<a>,z\n<b>,z",
+            "line 1: a quote is opened",
+        ),
+        ("--keys hex --key-column md5", "name,sha1\nx,<a>\n", "no header names a column 'md5'"),
+        ("--keys hex --key-column h", "h,h\n<a>,<b>\n", "columns 1 and 2 are both named 'h'"),
+        (
+            "--keys hex --key-column h",
+            "<a>,1\nh,n\n<b>,2\n",
+            "line 1: a row stands above the header",
+        ),
+        ("--key-column 2", "a,1\nb, c,2\nd,3\n", "line 2: 3 columns, where the table has 2"),
+        ("--key-column 1", "Title\na,1\nb,2\n", "line 1: 1 column, where the table has 2"),
+        ("--key-column 1", "a;1,5\nb;2,5\n", "say which with --separator"),
+    ] {
+        let error = read("keys.txt", fill_in(template).as_bytes(), flags).unwrap_err();
+        assert!(error.contains("keys.txt: ") && error.contains(cause), "{template:.80}: {error}");
+    }
+}
+
+#[test]
+fn hex_keys_that_are_not_digests_may_differ_in_length() {
+    assert_eq!(read("keys", b"00\n0x\nffee\n", "--keys hex").unwrap().len(), 3);
+    assert_eq!(
+        read("keys", fill_in("<a>\n<b>\n00\n").as_bytes(), "--keys hex --any-length")
+            .unwrap()
+            .len(),
+        3
+    );
+}
