@@ -20,7 +20,9 @@ pub enum DigestForm {
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Ranges {
     boundaries: Vec<Vec<u8>>,
-    /// Each boundary's [`head`], so that most searches compare only integers.
+    /// What all the boundaries start with, such as `event:202`.
+    stem: Vec<u8>,
+    /// Each boundary's [`head`] after the stem, so that most searches compare only integers.
     heads: Vec<u64>,
 }
 
@@ -52,7 +54,11 @@ impl Ranges {
                 Quoted(&pair[1])
             );
         }
-        Ok(Self { heads: boundaries.iter().map(|boundary| head(boundary)).collect(), boundaries })
+        let ends = boundaries.first().zip(boundaries.last());
+        let columns = ends.into_iter().flat_map(|(first, last)| first.iter().zip(last));
+        let stem: Vec<u8> = columns.map_while(|(a, b)| (a == b).then_some(*a)).collect();
+        let heads = boundaries.iter().map(|boundary| head(&boundary[stem.len()..])).collect();
+        Ok(Self { boundaries, stem, heads })
     }
 
     /// Cuts the values of the first four hex digits evenly.
@@ -101,7 +107,10 @@ impl Ranges {
 
     #[inline]
     pub fn partition_of(&self, key: &[u8]) -> usize {
-        let key_head = head(key);
+        let Some(rest) = key.strip_prefix(&*self.stem) else {
+            return if *key < *self.stem { 0 } else { self.boundaries.len() };
+        };
+        let key_head = head(rest);
         let below = self.heads.partition_point(|&head| head < key_head);
         if self.heads.get(below) != Some(&key_head) {
             return below;

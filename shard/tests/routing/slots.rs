@@ -82,6 +82,13 @@ fn every_key_length_agrees_with_a_bitwise_crc() {
 }
 
 #[test]
+fn a_tag_is_found_at_every_offset() {
+    for (before, after) in (0..40).flat_map(|before| (0..40).map(move |after| (before, after))) {
+        assert_eq!(slot(format!("{}{{0}}{}", "x".repeat(before), "y".repeat(after))), 13907);
+    }
+}
+
+#[test]
 fn only_the_first_braces_make_a_tag() {
     for (key, tag) in [("a{b}c", "b"), ("{{a}}", "{a"), ("{a}{b}", "a"), ("}{a}", "a")] {
         assert_eq!(hash_tag(key.as_bytes()), Some(tag.as_bytes()));
