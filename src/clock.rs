@@ -1,0 +1,75 @@
+//! The time of day, which only expiry depends on.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+/// Tells the store the time. Give one to [`Builder::clock`](crate::Builder::clock) to test expiry.
+pub trait Clock: Send + Sync + 'static {
+    /// Milliseconds since the Unix epoch.
+    fn now_ms(&self) -> u64;
+}
+
+/// The operating system's clock, and the default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    #[expect(clippy::disallowed_methods, reason = "this is the clock")]
+    fn now_ms(&self) -> u64 {
+        SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, millis)
+    }
+}
+
+/// A clock that starts at the epoch and moves only when told. Clones show the same time.
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock(Arc<AtomicU64>);
+
+impl ManualClock {
+    /// Moves the clock forward.
+    pub fn advance(&self, by: Duration) {
+        self.0.fetch_add(millis(by), Relaxed);
+    }
+}
+
+impl Clock for ManualClock {
+    fn now_ms(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Rounded up, so that nothing expires early.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
+/// A clock held to never run back, so that an expired key stays expired.
+pub(crate) struct SteadyClock {
+    clock: Arc<dyn Clock>,
+    latest_ms: AtomicU64,
+}
+
+impl SteadyClock {
+    pub fn new(clock: Arc<dyn Clock>) -> Self {
+        Self { clock, latest_ms: AtomicU64::new(0) }
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.at_least(self.clock.now_ms())
+    }
+
+    /// Moves the time up to `time_ms` if it is behind, and returns it.
+    pub fn at_least(&self, time_ms: u64) -> u64 {
+        // Readers share this cache line, so it is written only when the millisecond changes.
+        match self.latest_ms.load(Relaxed) {
+            latest if latest >= time_ms => latest,
+            _ => self.latest_ms.fetch_max(time_ms, Relaxed).max(time_ms),
+        }
+    }
+
+    /// When something written now with this time to live expires.
+    #[inline]
+    pub fn expiry_ms(&self, ttl: Option<Duration>) -> Option<u64> {
+        ttl.map(|ttl| self.now_ms().saturating_add(millis(ttl)))
+    }
+}

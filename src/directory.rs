@@ -1,0 +1,295 @@
+//! The store's directory: the names of its files, and the lifetime of its tables.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use skipstone_sstable::codec::{Decoder, checksum};
+use skipstone_sstable::{BlockCache, Table};
+
+use crate::error::{Error, IoContext, Result};
+use crate::fs::{FileSystem, Source, WritableFile};
+use crate::options::ReadMode;
+
+pub(crate) const MANIFEST: &str = "MANIFEST";
+pub(crate) const LOCK: &str = "LOCK";
+pub(crate) const TABLE: &str = "sst";
+pub(crate) const LOG: &str = "wal";
+
+/// The version of the log, manifest and export formats.
+const FORMAT_VERSION: u32 = 1;
+
+/// A table or a log: the number in its name, and the random ID that seeds its checksums. The
+/// manifest holds both, so a file that was swapped for another is found out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileId {
+    pub number: u64,
+    pub id: u64,
+}
+
+/// How a directory's files are reached.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub fs: Arc<dyn FileSystem>,
+    pub read_mode: ReadMode,
+    pub max_open_files: usize,
+    /// A read-only process cannot keep the writer from deleting a table, so it holds each open.
+    pub read_only: bool,
+}
+
+pub(crate) struct Directory {
+    pub path: PathBuf,
+    pub access: Access,
+    pub block_cache: Arc<BlockCache>,
+    open_files: quick_cache::sync::Cache<u64, Arc<dyn Source>>,
+    next_number: AtomicU64,
+    ids: Mutex<fastrand::Rng>,
+    /// Once the lock is given up the names belong to the next opener, and must not be touched.
+    released: RwLock<bool>,
+}
+
+impl Directory {
+    pub fn new(path: &Path, access: Access, cache_bytes: usize) -> Arc<Self> {
+        let entropy = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), path);
+        Arc::new(Self {
+            path: path.into(),
+            block_cache: Arc::new(BlockCache::new(cache_bytes)),
+            open_files: quick_cache::sync::Cache::new(access.max_open_files),
+            next_number: AtomicU64::new(1),
+            ids: Mutex::new(fastrand::Rng::with_seed(entropy)),
+            released: RwLock::new(access.read_only),
+            access,
+        })
+    }
+
+    pub fn fs(&self) -> &dyn FileSystem {
+        &*self.access.fs
+    }
+
+    pub fn file_path(&self, number: u64, extension: &str) -> PathBuf {
+        self.path.join(format!("{number:06}.{extension}"))
+    }
+
+    /// The names in the directory, or `None` if there is no directory.
+    pub fn names(&self) -> Result<Option<Vec<String>>> {
+        match self.fs().list(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            listed => listed.map(Some).doing("list", &self.path),
+        }
+    }
+
+    /// The numbers and paths of the tables and logs that are present.
+    pub fn numbered_files(&self) -> Result<Vec<(u64, PathBuf)>> {
+        let ours = |name: String| {
+            let (number, extension) = name.split_once('.')?;
+            let number = number.parse().ok().filter(|_| [TABLE, LOG].contains(&extension))?;
+            Some((number, self.file_path(number, extension))).filter(|file| file.1.ends_with(&name))
+        };
+        Ok(self.names()?.unwrap_or_default().into_iter().filter_map(ours).collect())
+    }
+
+    /// Creates the directory and any missing parents, durably.
+    pub fn create_all(&self) -> Result<()> {
+        fn create(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
+            let Some(parent) = path.parent() else { return Ok(()) };
+            let mut created = fs.create_dir(path);
+            if created.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                created = create(fs, parent).and_then(|()| fs.create_dir(path));
+            }
+            match created {
+                // Whoever made it may not have synced it, but may also have kept us out of its parent.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => match fs.sync_dir(parent) {
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+                    synced => synced,
+                },
+                created => created.and_then(|()| fs.sync_dir(parent)),
+            }
+        }
+        create(self.fs(), &self.path).doing("create", &self.path)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.fs().sync_dir(&self.path).doing("sync", &self.path)
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.next_number.load(Relaxed)
+    }
+
+    pub fn use_numbers_from(&self, number: u64) {
+        self.next_number.fetch_max(number, Relaxed);
+    }
+
+    pub fn new_number(&self) -> u64 {
+        self.next_number.fetch_add(1, Relaxed)
+    }
+
+    pub fn create_file(&self, extension: &str) -> Result<(FileId, Box<dyn WritableFile>)> {
+        let released = self.released.read();
+        if *released {
+            return Err(Error::Closed);
+        }
+        let file = FileId { number: self.new_number(), id: self.ids.lock().u64(..) };
+        let path = self.file_path(file.number, extension);
+        Ok((file, self.fs().create(&path).doing("create", &path)?))
+    }
+
+    /// Removes a file that nothing lists. If that fails, the next opening tries again.
+    pub fn discard(&self, path: &Path) {
+        let released = self.released.read();
+        if !*released && let Err(error) = self.fs().remove(path) {
+            tracing::warn!(path = %path.display(), %error, "cannot remove an obsolete file");
+        }
+    }
+
+    pub fn release(&self) {
+        *self.released.write() = true;
+    }
+
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        let file = self.fs().open(path).doing("open", path)?;
+        let mut bytes = vec![0; file.size() as usize];
+        file.read_at(&mut bytes, 0).doing("read", path)?;
+        Ok(bytes)
+    }
+
+    /// Replaces the small file `name` atomically, after all the other new names are durable.
+    ///
+    /// If the error is [`Error::NeedsReopen`], a crash may leave either content.
+    pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let (path, draft) = (self.path.join(name), self.path.join(format!("{name}.tmp")));
+        let create = || match self.fs().create(&draft) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                self.fs().remove(&draft).and_then(|()| self.fs().create(&draft))
+            }
+            created => created,
+        };
+        let file = create().doing("create", &draft)?;
+        file.write_at(bytes, 0).doing("write", &draft)?;
+        file.sync().doing("sync", &draft)?;
+        let publish = || {
+            self.sync()?;
+            self.fs().rename(&draft, &path).doing("rename", &draft)?;
+            self.sync()
+        };
+        publish().map_err(|error| Error::NeedsReopen(error.into()))
+    }
+
+    /// Opens a table, with its index and filters left in the file.
+    pub fn open_table(&self, name: Arc<TableName>) -> Result<Table> {
+        let path = name.path();
+        let Access { read_mode, read_only, .. } = self.access;
+        let opened = match read_mode {
+            ReadMode::Mmap => self.fs().map(&path),
+            ReadMode::Pread => self.fs().open(&path),
+        };
+        let source = opened.doing("open", &path).map_err(Error::missing_is_damage)?;
+        let (size, id) = (source.size(), name.file.id);
+        let held = if read_mode == ReadMode::Mmap || read_only {
+            Some(source)
+        } else {
+            self.open_files.insert(name.file.number, source);
+            None
+        };
+        let table = Table::open(&path, TableSource { held, size, name })?;
+        if table.id() != id {
+            return Err(Error::damaged(&path, 0, "it is not the table that the manifest lists"));
+        }
+        Ok(table.with_cache(self.block_cache.clone()))
+    }
+}
+
+/// Owns a table's name. When the last reader lets go of a table that the manifest does not list,
+/// because it was compacted away or never published, the file is removed.
+pub(crate) struct TableName {
+    pub file: FileId,
+    listed: AtomicBool,
+    directory: Arc<Directory>,
+}
+
+impl TableName {
+    pub fn new(directory: &Arc<Directory>, file: FileId, listed: bool) -> Arc<Self> {
+        Arc::new(Self { file, listed: listed.into(), directory: directory.clone() })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.directory.file_path(self.file.number, TABLE)
+    }
+
+    pub fn set_listed(&self, listed: bool) {
+        self.listed.store(listed, Relaxed);
+    }
+}
+
+impl Drop for TableName {
+    fn drop(&mut self) {
+        self.directory.open_files.remove(&self.file.number);
+        if !*self.listed.get_mut() {
+            self.directory.discard(&self.path());
+        }
+    }
+}
+
+/// A table's bytes: through a map or a descriptor of its own, or one from a bounded cache.
+struct TableSource {
+    held: Option<Arc<dyn Source>>,
+    size: u64,
+    name: Arc<TableName>,
+}
+
+impl Source for TableSource {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        if let Some(source) = &self.held {
+            return source.read_at(buffer, offset);
+        }
+        let TableName { file, directory, .. } = &*self.name;
+        let open = || directory.fs().open(&self.name.path());
+        directory.open_files.get_or_insert_with(&file.number, open)?.read_at(buffer, offset)
+    }
+
+    fn mapped(&self) -> Option<Bytes> {
+        self.held.as_ref()?.mapped()
+    }
+
+    fn will_need(&self, range: Range<u64>) {
+        if let Some(source) = &self.held {
+            source.will_need(range);
+        }
+    }
+}
+
+/// Wraps `content` as `magic (8) | version (4) | content | checksum (4)`.
+pub(crate) fn frame(magic: &[u8; 8], content: &[u8]) -> Vec<u8> {
+    let mut out = [magic, &FORMAT_VERSION.to_le_bytes()[..], content].concat();
+    out.extend(checksum(0, &out).to_le_bytes());
+    out
+}
+
+/// Checks what [`frame`] wrote, and decodes its content.
+pub(crate) fn unframe<T>(
+    path: &Path,
+    magic: &[u8; 8],
+    bytes: &[u8],
+    decode: impl FnOnce(&mut Decoder) -> Option<T>,
+) -> Result<T> {
+    let checked = bytes.split_last_chunk().filter(|(rest, sum)| checksum(0, rest).to_le_bytes() == **sum);
+    let Some(content) = checked.and_then(|(rest, _)| rest.strip_prefix(magic)) else {
+        return Err(Error::damaged(path, 0, "it fails its checksum"));
+    };
+    let mut input = Decoder::new(content);
+    if let Some(version) = input.u32().filter(|&version| version != FORMAT_VERSION) {
+        let what = format!("it has format version {version}, and this is version {FORMAT_VERSION}");
+        return Err(Error::Unsupported { path: path.into(), what: what.into() });
+    }
+    decode(&mut input).ok_or_else(|| {
+        Error::damaged(path, (bytes.len() - 4 - input.rest().len()) as u64, "it does not decode")
+    })
+}

@@ -1,0 +1,135 @@
+//! The store's one error type.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The result of a call to the store.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong, grouped by what the caller can do about it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Change the call: an argument is wrong or past a [limit](crate::limits). Nothing was written.
+    #[error("{0}")]
+    InvalidInput(String),
+
+    /// Check the name: there is no such store, keyspace or export.
+    #[error("{0}")]
+    NotFound(String),
+
+    /// Look at the data again: it is not in the state that the call requires. Nothing was written.
+    #[error("{0}")]
+    Conflict(String),
+
+    /// Wait, or open it read-only: the store is open for writing elsewhere.
+    #[error("{} is locked: the store is already open for writing", path.display())]
+    Locked {
+        /// The lock file.
+        path: PathBuf,
+    },
+
+    /// Open the store for writing.
+    #[error("the store was opened read-only")]
+    ReadOnly,
+
+    /// Open the store again.
+    #[error("the store has been closed")]
+    Closed,
+
+    /// Remove the cause, such as a full disk, and try again. Nothing acknowledged was lost.
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io {
+        /// What the store was doing.
+        action: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// What the operating system said.
+        source: Arc<io::Error>,
+    },
+
+    /// Reopen the store to write again. A sync failed, so only recovery can tell what the disk
+    /// holds. Reads go on, and the write that met this may or may not be there after reopening.
+    #[error("the store takes no more writes until it is reopened: {0}")]
+    NeedsReopen(Box<Error>),
+
+    /// Restore the file from a backup: its bytes are not the ones that were written.
+    #[error("{} is damaged at offset {offset}: {what}", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// Where the damaged part begins.
+        offset: u64,
+        /// What is wrong with it.
+        what: Box<str>,
+    },
+
+    /// Use a newer release, or turn a feature on.
+    #[error("{} cannot be read by this build: {what}", path.display())]
+    Unsupported {
+        /// The file.
+        path: PathBuf,
+        /// What it needs.
+        what: Box<str>,
+    },
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, offset: u64, what: impl Into<Box<str>>) -> Self {
+        Self::Damaged { path: path.into(), offset, what: what.into() }
+    }
+
+    /// A file that the manifest lists must be there, so its absence is damage.
+    pub(crate) fn missing_is_damage(self) -> Self {
+        match &self {
+            Self::Io { path, .. } if self.io_kind() == Some(io::ErrorKind::NotFound) => {
+                Self::damaged(path, 0, "the manifest lists the file, but it is missing")
+            }
+            _ => self,
+        }
+    }
+
+    /// The operating system's reason, if there is one: `StorageFull` for a full disk.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self {
+            Self::Io { source, .. } => Some(source.kind()),
+            Self::NeedsReopen(cause) => cause.io_kind(),
+            _ => None,
+        }
+    }
+}
+
+impl From<Box<skipstone_sstable::Error>> for Error {
+    #[cold]
+    fn from(error: Box<skipstone_sstable::Error>) -> Self {
+        use skipstone_sstable::Error as Table;
+        match *error {
+            Table::Io { path, offset, source } => {
+                let source = io::Error::new(source.kind(), format!("at offset {offset}: {source}"));
+                Self::Io { action: "read", path, source: source.into() }
+            }
+            Table::Damaged { path, offset, what } => Self::damaged(&path, offset, what),
+            Table::Unsupported { path, what } => Self::Unsupported { path, what: what.into() },
+        }
+    }
+}
+
+impl From<skipstone_shard::Error> for Error {
+    #[cold]
+    fn from(error: skipstone_shard::Error) -> Self {
+        Self::InvalidInput(error.to_string())
+    }
+}
+
+/// Names the action and the file in an I/O error.
+pub(crate) trait IoContext<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    #[inline]
+    fn doing(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { action, path: path.into(), source: source.into() })
+    }
+}

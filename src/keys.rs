@@ -1,0 +1,184 @@
+//! Ranges of keys, and sorting and searching keys by their heads (see [`skipstone_sstable::key`]).
+
+use std::ops::{Bound, RangeBounds};
+
+use skipstone_sstable::codec::{Decoder, put_bytes};
+use skipstone_sstable::key::{head, shared_len};
+
+/// The keys from `low` up to but not including `high`. The default is every key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct KeyRange {
+    pub low: Vec<u8>,
+    pub high: Option<Vec<u8>>,
+}
+
+impl KeyRange {
+    pub fn new<K: AsRef<[u8]>>(bounds: impl RangeBounds<K>) -> Self {
+        let next_key = |key: &K| [key.as_ref(), &[0]].concat();
+        let low = match bounds.start_bound() {
+            Bound::Included(key) => key.as_ref().to_vec(),
+            Bound::Excluded(key) => next_key(key),
+            Bound::Unbounded => Vec::new(),
+        };
+        let high = match bounds.end_bound() {
+            Bound::Included(key) => Some(next_key(key)),
+            Bound::Excluded(key) => Some(key.as_ref().to_vec()),
+            Bound::Unbounded => None,
+        };
+        Self { low, high }
+    }
+
+    pub fn prefix(prefix: &[u8]) -> Self {
+        let last_to_raise = prefix.iter().rposition(|&byte| byte < 0xff);
+        let high = last_to_raise.map(|at| [&prefix[..at], &[prefix[at] + 1]].concat());
+        Self { low: prefix.to_vec(), high }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.ends_after(&self.low)
+    }
+
+    #[inline]
+    pub fn ends_after(&self, key: &[u8]) -> bool {
+        self.high.as_deref().is_none_or(|high| key < high)
+    }
+
+    #[inline]
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.low.as_slice() <= key && self.ends_after(key)
+    }
+
+    /// An empty `high` stands for none, since a stored range is never empty.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        put_bytes(out, &self.low);
+        put_bytes(out, self.high.as_deref().unwrap_or_default());
+    }
+
+    pub fn decode(input: &mut Decoder) -> Option<Self> {
+        let (low, high) = (input.bytes()?.to_vec(), input.bytes()?);
+        Some(Self { low, high: (!high.is_empty()).then(|| high.to_vec()) })
+    }
+}
+
+/// The longest prefix that all of `keys` share.
+pub(crate) fn common_prefix<'a>(keys: impl IntoIterator<Item = &'a [u8]>) -> &'a [u8] {
+    let mut keys = keys.into_iter();
+    let mut prefix = keys.next().unwrap_or_default();
+    while !prefix.is_empty()
+        && let Some(key) = keys.next()
+    {
+        prefix = &prefix[..shared_len(prefix, key)];
+    }
+    prefix
+}
+
+/// Sorts numbered keys, and equal keys by number. `key` gives a number's key.
+///
+/// It sorts by heads, then each group of equal heads by its next ones, so it rarely looks at a key
+/// more than once or twice, however long their shared prefixes are.
+pub(crate) fn sort<'a>(numbers: &mut [u32], key: impl Fn(u32) -> &'a [u8]) -> Heads {
+    const SMALL_GROUP: usize = 4;
+    // Sorts a group by its heads after `skip` bytes, and notes the groups that still tie.
+    let split = |group: &mut [(u64, u32)], mut start: usize, skip: usize, tied: &mut Vec<_>| {
+        for item in group.iter_mut() {
+            item.0 = head(key(item.1), skip);
+        }
+        group.sort_unstable_by_key(|item| item.0);
+        for equal in group.chunk_by(|a, b| a.0 == b.0) {
+            if equal.len() > 1 {
+                tied.push((start..start + equal.len(), skip + 8));
+            }
+            start += equal.len();
+        }
+    };
+    let prefix = common_prefix(numbers.iter().map(|&number| key(number))).to_vec();
+    let mut items: Vec<(u64, u32)> = numbers.iter().map(|&number| (0, number)).collect();
+    let mut tied = Vec::new();
+    split(&mut items, 0, prefix.len(), &mut tied);
+    let heads = items.iter().map(|item| item.0).collect();
+    while let Some((range, known)) = tied.pop() {
+        let group = &mut items[range.clone()];
+        if group.len() <= SMALL_GROUP || group.iter().all(|item| key(item.1).len() <= known) {
+            group.sort_unstable_by_key(|item| (key(item.1), item.1));
+        } else {
+            let rests = group.iter().map(|item| key(item.1).get(known..).unwrap_or_default());
+            let skip = known + common_prefix(rests).len();
+            split(group, range.start, skip, &mut tied);
+        }
+    }
+    for (number, item) in numbers.iter_mut().zip(items) {
+        *number = item.1;
+    }
+    Heads { prefix, heads }
+}
+
+/// A compact stand-in for a sorted list of keys, which a search rarely has to leave.
+#[derive(Default)]
+pub(crate) struct Heads {
+    pub prefix: Vec<u8>,
+    pub heads: Vec<u64>,
+}
+
+impl Heads {
+    pub fn new<'a>(keys: impl DoubleEndedIterator<Item = &'a [u8]> + Clone) -> Self {
+        let ends = [keys.clone().next(), keys.clone().next_back()];
+        let prefix = common_prefix(ends.into_iter().flatten()).to_vec();
+        Self { heads: keys.map(|key| head(key, prefix.len())).collect(), prefix }
+    }
+
+    /// How many of the keys come before `key`. Where heads tie, `is_before` decides for the key at
+    /// a position, and so also whether an equal key counts.
+    #[inline]
+    pub fn rank(&self, key: &[u8], is_before: impl Fn(usize) -> bool) -> usize {
+        if !self.prefix.is_empty() && !key.starts_with(&self.prefix) {
+            return if key < self.prefix.as_slice() { 0 } else { self.heads.len() };
+        }
+        let wanted = head(key, self.prefix.len());
+        let mut low = self.heads.partition_point(|&head| head < wanted);
+        if self.heads.get(low) == Some(&wanted) {
+            let mut high = low + self.heads[low..].partition_point(|&head| head == wanted);
+            while low < high {
+                let middle = low + (high - low) / 2;
+                (low, high) = if is_before(middle) { (middle + 1, high) } else { (low, middle) };
+            }
+        }
+        low
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn awkward_key(rng: &mut fastrand::Rng) -> Vec<u8> {
+        let mut key = vec![0; [0, 7, 8, 30][rng.usize(..4)]];
+        key.extend((0..rng.usize(..12)).map(|_| [0, 0, 0xff][rng.usize(..3)]));
+        key
+    }
+
+    #[test]
+    fn sorting_and_ranking_agree_with_plain_comparison() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for count in [0, 1, 5, 3000] {
+            let keys: Vec<_> = (0..count).map(|_| awkward_key(&mut rng)).collect();
+            let mut numbers: Vec<u32> = (0..count).collect();
+            let mut expected = numbers.clone();
+            expected.sort_by_key(|&n| &keys[n as usize]);
+            let heads = sort(&mut numbers, |n| &keys[n as usize]);
+            assert_eq!(numbers, expected);
+
+            let sorted: Vec<&[u8]> = numbers.iter().map(|&n| &keys[n as usize][..]).collect();
+            assert_eq!(heads.heads, Heads::new(sorted.iter().copied()).heads);
+            for key in (0..500).map(|_| awkward_key(&mut rng)) {
+                let rank = heads.rank(&key, |at| sorted[at] < &key[..]);
+                assert_eq!(rank, sorted.partition_point(|other| *other < &key[..]));
+            }
+        }
+    }
+
+    #[test]
+    fn a_prefix_of_high_bytes_ends_where_it_should() {
+        assert_eq!(KeyRange::prefix(b"a\xff\xff").high.as_deref(), Some(&b"b"[..]));
+        assert_eq!(KeyRange::prefix(b"\xff").high, None);
+    }
+}

@@ -1,0 +1,168 @@
+//! The memtable's hash index, from a key to its newest record.
+//!
+//! A slot holds the top half of the key's hash and the record's ID, so a miss never leaves the
+//! index and growing never reads a key. Slots are filled by linear probing and never emptied.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use crossbeam_utils::CachePadded;
+use parking_lot::RwLock;
+use skipstone_filter::memory::prefetch;
+
+use super::arena::{Arena, Slots};
+use super::record::{self, Record};
+
+/// A key that finds this many slots taken goes to the overflow tree. Chance all but never does
+/// that, and keys chosen to collide cost a logarithm each instead of a walk.
+const MAX_PROBES: usize = 48;
+const MIN_SLOTS: usize = 128;
+const HASH_BITS: u64 = !(u32::MAX as u64);
+
+pub(super) struct Index {
+    /// A power of two of home slots, and then room for the last of them to probe.
+    slots: Slots,
+    shift: u32,
+    has_rewrites: AtomicBool,
+    keys: CachePadded<AtomicUsize>,
+    overflow: RwLock<BTreeMap<Box<[u8]>, u64>>,
+}
+
+/// Where a probe ends.
+enum Probe<'a> {
+    Found(&'a AtomicU64, Record<'a>),
+    Vacant(&'a AtomicU64),
+    Overflow,
+}
+
+impl Index {
+    pub fn new(keys: usize) -> Self {
+        let homes = (2 * keys).next_power_of_two().max(MIN_SLOTS);
+        Self {
+            slots: Slots::zeroed(homes + MAX_PROBES),
+            shift: 64 - homes.ilog2(),
+            has_rewrites: false.into(),
+            keys: CachePadded::default(),
+            overflow: RwLock::default(),
+        }
+    }
+
+    pub fn keys(&self) -> usize {
+        self.keys.load(Relaxed)
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        size_of_val(&*self.slots)
+    }
+
+    /// Whether any key has more than one record.
+    #[inline]
+    pub fn has_rewrites(&self) -> bool {
+        self.has_rewrites.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        2 * self.keys() >= self.slots.len() - MAX_PROBES
+    }
+
+    #[inline]
+    fn window(&self, hash: u64) -> &[AtomicU64] {
+        &self.slots[(hash >> self.shift) as usize..][..MAX_PROBES]
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch(self.slots.as_ptr().wrapping_add((hash >> self.shift) as usize));
+    }
+
+    #[inline]
+    pub fn prefetch_record(&self, arena: &Arena, hash: u64) -> bool {
+        for slot in self.window(hash) {
+            match slot.load(Relaxed) {
+                0 => return false,
+                word if (word ^ hash) & HASH_BITS != 0 => {}
+                word => {
+                    let offset = word as u32 as usize * record::ALIGN;
+                    (0..3).for_each(|line| arena.prefetch(offset + 64 * line));
+                    break;
+                }
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn probe<'a>(&'a self, arena: &'a Arena, key: &[u8], hash: u64) -> Probe<'a> {
+        for slot in self.window(hash) {
+            // Acquire, so that the arena is seen to hold the record.
+            let word = slot.load(Acquire);
+            if word == 0 {
+                return Probe::Vacant(slot);
+            }
+            if (word ^ hash) & HASH_BITS == 0 {
+                let record = Record::at(arena.bytes(), word as u32);
+                if record.key() == key {
+                    return Probe::Found(slot, record);
+                }
+            }
+        }
+        Probe::Overflow
+    }
+
+    #[inline]
+    pub fn find<'a>(&'a self, arena: &'a Arena, key: &[u8], hash: u64) -> Option<Record<'a>> {
+        match self.probe(arena, key, hash) {
+            Probe::Found(_, record) => Some(record),
+            Probe::Vacant(_) => None,
+            Probe::Overflow => self.find_in_overflow(arena, key),
+        }
+    }
+
+    #[cold]
+    fn find_in_overflow<'a>(&self, arena: &'a Arena, key: &[u8]) -> Option<Record<'a>> {
+        let word = *self.overflow.read().get(key)?;
+        Some(Record::at(arena.bytes(), word as u32))
+    }
+
+    /// Points `key` at the record that `append` makes from its previous one. Only the memtable's
+    /// writer calls this.
+    #[inline]
+    pub fn set(&self, arena: &Arena, key: &[u8], hash: u64, append: impl FnOnce(Option<Record>) -> u32) {
+        let (slot, previous) = match self.probe(arena, key, hash) {
+            Probe::Found(slot, record) => (Some(slot), Some(record)),
+            Probe::Vacant(slot) => (Some(slot), None),
+            Probe::Overflow => (None, self.find_in_overflow(arena, key)),
+        };
+        if previous.is_none() {
+            self.keys.store(self.keys() + 1, Relaxed);
+        } else if !self.has_rewrites() {
+            self.has_rewrites.store(true, Relaxed);
+        }
+        let word = hash & HASH_BITS | u64::from(append(previous));
+        match slot {
+            Some(slot) => slot.store(word, Release),
+            None => drop(self.overflow.write().insert(key.into(), word)),
+        }
+    }
+
+    /// A copy with twice the slots.
+    pub fn grown(&self, arena: &Arena) -> Self {
+        let mut grown = Self::new(2 * self.keys());
+        *grown.keys.get_mut() = self.keys();
+        *grown.has_rewrites.get_mut() = self.has_rewrites();
+        let overflow = self.overflow.read();
+        let taken = self.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&word| word != 0);
+        for word in taken.chain(overflow.values().copied()) {
+            match grown.window(word).iter().find(|slot| slot.load(Relaxed) == 0) {
+                Some(slot) => slot.store(word, Relaxed),
+                None => {
+                    let key = Record::at(arena.bytes(), word as u32).key();
+                    grown.overflow.get_mut().insert(key.into(), word);
+                }
+            }
+        }
+        grown
+    }
+}

@@ -1,0 +1,223 @@
+//! A data block: up to 128 entries behind a header that finds one by its hash or its position.
+//!
+//! ```text
+//! checksum (4) | count (2) | padding (2) | tags (1 each) | offsets (2 each) | entries | zeros
+//! ```
+//!
+//! The header has a checksum, and each entry starts with its own, so a lookup checks only the
+//! couple of hundred bytes that its answer rests on. A tag is one byte of the key's hash.
+
+use std::ops::Range;
+
+use crate::codec::{Decoder, checksum};
+use crate::entry::{Entry, Version};
+
+/// Blocks start at multiples of this, which lets a 32-bit index address 64 GiB.
+pub(crate) const ALIGN: usize = 16;
+/// More entries would make a tag match the wrong key too often.
+const MAX_ENTRIES: usize = 128;
+const CHECKSUM_BYTES: usize = 4;
+const FIXED_BYTES: usize = 8;
+
+/// What is wrong with a block, and how far into it.
+pub(crate) struct Damage {
+    pub at: usize,
+    pub what: &'static str,
+}
+
+/// What a block's checksums are seeded with: the table's ID plus the block's offset. A block that
+/// was checked as a whole before it was decompressed has `None`, and zeros for checksums.
+pub(crate) type Seed = Option<u64>;
+
+#[inline]
+fn tag(hash: u64) -> u8 {
+    (hash >> 24) as u8
+}
+
+#[inline]
+fn header_bytes(count: usize) -> usize {
+    FIXED_BYTES + 3 * count
+}
+
+/// The payload of `block[range]`, which starts with a checksum of the rest.
+#[inline(always)]
+fn checked(block: &[u8], range: Range<usize>, seed: Seed) -> Option<&[u8]> {
+    let at = range.start as u64;
+    let (stored, payload) = block.get(range)?.split_first_chunk::<CHECKSUM_BYTES>()?;
+    let matches = |seed: u64| checksum(seed.wrapping_add(at), payload).to_le_bytes() == *stored;
+    seed.is_none_or(matches).then_some(payload)
+}
+
+/// Fills in the checksum at the start of `part`, which will lie `at` bytes into its block.
+#[inline]
+fn seal(part: &mut [u8], at: usize, seed: Seed) {
+    let (stored, payload) = part.split_at_mut(CHECKSUM_BYTES);
+    let sum = seed.map_or(0, |seed| checksum(seed.wrapping_add(at as u64), payload));
+    stored.copy_from_slice(&sum.to_le_bytes());
+}
+
+/// A block's header. Its methods take the bytes that it was read from.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Header {
+    pub count: usize,
+    /// Where the last entry ends and the padding begins.
+    pub end: usize,
+    seed: Seed,
+}
+
+impl Header {
+    /// Reads the header without checking it, which is only good for prefetching.
+    #[inline]
+    pub fn peek(block: &[u8]) -> Option<Self> {
+        let mut input = Decoder::new(block.get(CHECKSUM_BYTES..)?);
+        let (count, padding) = (usize::from(input.u16()?), usize::from(input.u16()?));
+        let end = block.len().checked_sub(padding)?;
+        (count > 0 && header_bytes(count) <= end).then_some(Self { count, end, seed: None })
+    }
+
+    #[inline]
+    pub fn read(block: &[u8], seed: Seed) -> Result<Self, Damage> {
+        match Self::peek(block) {
+            Some(header) if checked(block, 0..header_bytes(header.count), seed).is_some() => {
+                Ok(Self { seed, ..header })
+            }
+            _ => Err(Damage { at: 0, what: "a block's header fails its checksum" }),
+        }
+    }
+
+    /// The positions of the entries whose key may have this hash.
+    #[inline]
+    pub fn tagged<'a>(&self, block: &'a [u8], hash: u64) -> impl Iterator<Item = usize> + 'a {
+        memchr::memchr_iter(tag(hash), &block[FIXED_BYTES..FIXED_BYTES + self.count])
+    }
+
+    /// Where the entry at `position` lies, its checksum included.
+    #[inline(always)]
+    pub fn span(&self, block: &[u8], position: usize) -> Range<usize> {
+        let offsets = block[FIXED_BYTES + self.count..header_bytes(self.count)].as_chunks().0;
+        let offset = |bytes: &[u8; 2]| usize::from(u16::from_le_bytes(*bytes));
+        offset(&offsets[position])..offsets.get(position + 1).map_or(self.end, offset)
+    }
+
+    /// The checked entry that lies in `span`.
+    #[inline(always)]
+    pub fn entry<'a>(&self, block: &'a [u8], span: Range<usize>) -> Result<Entry<'a>, Damage> {
+        let at = span.start;
+        let payload = checked(block, span, self.seed)
+            .ok_or(Damage { at, what: "an entry fails its checksum" })?;
+        Entry::decode(payload)
+            .filter(Entry::is_well_formed)
+            .ok_or(Damage { at, what: "an entry does not decode" })
+    }
+
+    #[inline]
+    pub fn find<'a>(
+        &self,
+        block: &'a [u8],
+        key: &[u8],
+        hash: u64,
+    ) -> Result<Option<Entry<'a>>, Damage> {
+        for position in self.tagged(block, hash) {
+            let entry = self.entry(block, self.span(block, position))?;
+            if entry.key == key {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many of the block's keys are less than `key`.
+    pub fn rank(&self, block: &[u8], key: &[u8]) -> Result<usize, Damage> {
+        let (mut low, mut high) = (0, self.count);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            let span = self.span(block, middle);
+            let entry = block.get(span.start + CHECKSUM_BYTES..span.end).and_then(Entry::decode);
+            if entry.is_some_and(|entry| entry.key < key) {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        // The search read unchecked keys, but it compared both neighbours of its answer, and the
+        // block was written in order. If those two are whole, the answer is right.
+        for position in low.saturating_sub(1)..self.count.min(low + 1) {
+            self.entry(block, self.span(block, position))?;
+        }
+        Ok(low)
+    }
+}
+
+/// Gathers entries into a block. An entry is first staged, so that its size is known, and then
+/// accepted, either into this block or, after [`Builder::finish`], into the next.
+#[derive(Default)]
+pub(crate) struct Builder {
+    tags: Vec<u8>,
+    /// Where each accepted entry ends in `entries`.
+    ends: Vec<usize>,
+    entries: Vec<u8>,
+    header: Vec<u8>,
+}
+
+impl Builder {
+    /// Encodes an entry after the accepted ones, and returns it.
+    #[inline]
+    pub fn stage<'v>(
+        &mut self,
+        key: &[u8],
+        versions: impl IntoIterator<Item = Version<'v>>,
+    ) -> &[u8] {
+        self.entries.extend_from_slice(&[0; CHECKSUM_BYTES]);
+        let start = self.entries.len();
+        Entry::encode(key, versions, &mut self.entries);
+        &self.entries[start..]
+    }
+
+    /// Whether the staged entry must go to the next block, if this one may take `limit` bytes.
+    #[inline]
+    pub fn overflows(&self, limit: usize) -> bool {
+        let count = self.tags.len();
+        count == MAX_ENTRIES || (count > 0 && header_bytes(count + 1) + self.entries.len() > limit)
+    }
+
+    #[inline]
+    pub fn accept(&mut self, hash: u64) {
+        self.tags.push(tag(hash));
+        self.ends.push(self.entries.len());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tags.is_empty()
+    }
+
+    /// The size of a block of the accepted entries, without padding.
+    pub fn len(&self) -> usize {
+        header_bytes(self.tags.len()) + self.ends.last().unwrap_or(&0)
+    }
+
+    /// Hands the header and the accepted entries to `emit`, which adds `padding` zeros.
+    pub fn finish<R>(
+        &mut self,
+        seed: Seed,
+        padding: usize,
+        emit: impl FnOnce([&[u8]; 2]) -> R,
+    ) -> R {
+        let first_entry = header_bytes(self.tags.len());
+        let narrow = |n: usize| u16::try_from(n).expect("only a block's last entry is large");
+        self.header.clear();
+        self.header.extend_from_slice(&[0; CHECKSUM_BYTES]);
+        self.header.extend_from_slice(&narrow(self.tags.len()).to_le_bytes());
+        self.header.extend_from_slice(&narrow(padding).to_le_bytes());
+        self.header.append(&mut self.tags);
+        let mut start = 0;
+        for end in self.ends.drain(..) {
+            self.header.extend_from_slice(&narrow(first_entry + start).to_le_bytes());
+            seal(&mut self.entries[start..end], first_entry + start, seed);
+            start = end;
+        }
+        seal(&mut self.header, 0, seed);
+        let result = emit([&self.header, &self.entries[..start]]);
+        self.entries.drain(..start);
+        result
+    }
+}

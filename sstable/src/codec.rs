@@ -1,0 +1,106 @@
+//! The integers, byte strings and checksum that all of Skipstone's files are made of.
+
+/// The low 32 bits of XXH3. The seed says where the bytes belong, so misplaced bytes fail too.
+#[inline]
+pub fn checksum(seed: u64, bytes: &[u8]) -> u32 {
+    xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed) as u32
+}
+
+/// Appends an integer in LEB128: seven bits a byte, lowest first.
+#[inline]
+pub fn put_varint(out: &mut Vec<u8>, mut n: u64) {
+    while n >= 0x80 {
+        out.push(n as u8 | 0x80);
+        n >>= 7;
+    }
+    out.push(n as u8);
+}
+
+/// Appends a byte string behind its length.
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// Takes values off the front of a slice. Each call gives `None` if the input ends too soon.
+#[derive(Clone, Debug)]
+pub struct Decoder<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Decoder<'a> {
+    /// Starts at the first of `bytes`.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes }
+    }
+
+    /// What has not been taken yet.
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    /// The next `len` bytes.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.rest.split_off(..len)
+    }
+
+    #[inline]
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
+    /// One byte.
+    #[inline]
+    pub fn u8(&mut self) -> Option<u8> {
+        self.rest.split_off_first().copied()
+    }
+
+    /// Two bytes, little-endian.
+    #[inline]
+    pub fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    /// Four bytes, little-endian.
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    /// Eight bytes, little-endian.
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// What [`put_varint`] wrote.
+    #[inline]
+    pub fn varint(&mut self) -> Option<u64> {
+        let mut byte = self.u8()?;
+        let mut n = u64::from(byte & 0x7f);
+        let mut shift = 7;
+        while byte >= 0x80 {
+            byte = self.u8()?;
+            n |= u64::from(byte & 0x7f).checked_shl(shift)?;
+            shift += 7;
+        }
+        Some(n)
+    }
+
+    /// What [`put_bytes`] wrote.
+    #[inline]
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let len = self.varint()?;
+        self.take(len.try_into().ok()?)
+    }
+
+    /// A count, then that many items. Memory grows with the items found, whatever the count says.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        let count = self.varint()?;
+        (0..count).map(|_| item(self)).collect()
+    }
+}

@@ -1,0 +1,84 @@
+//! What a table says about itself.
+
+use crate::codec::{Decoder, put_bytes, put_varint};
+use crate::compression::Compression;
+
+/// Counts and bounds, gathered while the table was written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Properties {
+    /// Distinct keys, deleted ones included.
+    pub entries: u64,
+    /// Keys whose newest version is a delete.
+    pub deletes: u64,
+    /// Versions other than a key's newest, kept for snapshots.
+    pub older_versions: u64,
+    /// Versions that have an expiry time.
+    pub expiring: u64,
+    /// The total length of the keys.
+    pub key_bytes: u64,
+    /// The total length of the values, before compression.
+    pub value_bytes: u64,
+    /// Data blocks.
+    pub blocks: u64,
+    /// What the data blocks take in the file, which they begin.
+    pub data_bytes: u64,
+    /// The smallest sequence number.
+    pub min_seq: u64,
+    /// The largest sequence number.
+    pub max_seq: u64,
+    /// When a quarter of the key and value bytes will have expired, if that ever happens.
+    pub quarter_expired_ms: Option<u64>,
+    /// How the data blocks are stored.
+    pub compression: Compression,
+    /// The first key.
+    pub min_key: Vec<u8>,
+    /// The last key.
+    pub max_key: Vec<u8>,
+}
+
+impl Properties {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = vec![self.compression.code()];
+        for number in [
+            self.entries,
+            self.deletes,
+            self.older_versions,
+            self.expiring,
+            self.key_bytes,
+            self.value_bytes,
+            self.blocks,
+            self.data_bytes,
+            self.min_seq,
+            self.max_seq,
+            self.quarter_expired_ms.map_or(0, |time| time.max(1)),
+        ] {
+            put_varint(&mut out, number);
+        }
+        put_bytes(&mut out, &self.min_key);
+        put_bytes(&mut out, &self.max_key);
+        out
+    }
+
+    /// Bytes after the last known field are ignored, which leaves room for more fields.
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut input = Decoder::new(bytes);
+        let properties = Self {
+            compression: Compression::from_code(input.u8()?)?,
+            entries: input.varint()?,
+            deletes: input.varint()?,
+            older_versions: input.varint()?,
+            expiring: input.varint()?,
+            key_bytes: input.varint()?,
+            value_bytes: input.varint()?,
+            blocks: input.varint()?,
+            data_bytes: input.varint()?,
+            min_seq: input.varint()?,
+            max_seq: input.varint()?,
+            quarter_expired_ms: Some(input.varint()?).filter(|&time| time != 0),
+            min_key: input.bytes()?.to_vec(),
+            max_key: input.bytes()?.to_vec(),
+        };
+        (properties.blocks > 0 && properties.min_key <= properties.max_key).then_some(properties)
+    }
+}

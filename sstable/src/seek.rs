@@ -1,0 +1,138 @@
+//! A seek: a point lookup's visit to one data block.
+//!
+//! It is a chain of dependent cache misses: the index leaf, the block's header, the entry.
+//! [`Table::get`] follows the chain for one key. Each link is also a method of its own that starts
+//! fetching the next, so a batch can take every key one step at a time and overlap the misses.
+
+use bytes::Bytes;
+use skipstone_filter::memory::prefetch;
+
+use crate::block::{Damage, Header, Seed};
+use crate::compression::{self, Compression};
+use crate::entry::Entry;
+use crate::error::{Error, Result};
+use crate::index::{BlockRef, Leaf};
+use crate::table::Table;
+
+const LINE_BYTES: usize = 64;
+/// Enough for the header of a block of 60 entries.
+const HEADER_PREFETCH_BYTES: usize = 3 * LINE_BYTES;
+/// Past this, the processor's own prefetcher has caught on.
+const ENTRY_PREFETCH_BYTES: usize = 8 * LINE_BYTES;
+
+/// Starts fetching the cache lines of `bytes`, up to `most` bytes of it.
+#[inline]
+pub(crate) fn prefetch_lines(bytes: &[u8], most: usize) {
+    let start = bytes.as_ptr();
+    let misaligned = start.addr() % LINE_BYTES;
+    for at in (0..bytes.len().min(most) + misaligned).step_by(LINE_BYTES) {
+        prefetch(start.wrapping_add(at));
+    }
+}
+
+impl Table {
+    /// Looks `key` up, without asking the filters, and returns what `read` makes of its entry.
+    /// `hash` is the key's [`skipstone_filter::hash`].
+    #[inline]
+    pub fn get<R>(
+        &self,
+        key: &[u8],
+        hash: u64,
+        read: impl FnOnce(Entry) -> R,
+    ) -> Result<Option<R>> {
+        let block = self.find_block(self.find_leaf(key)?, key)?;
+        self.get_in(block, key, hash, read)
+    }
+
+    /// The first step of [`Table::get`].
+    #[inline]
+    pub fn find_leaf(&self, key: &[u8]) -> Result<Leaf> {
+        self.index.find_leaf(&self.file, key)
+    }
+
+    /// The second step of [`Table::get`].
+    #[inline]
+    pub fn find_block(&self, leaf: Leaf, key: &[u8]) -> Result<BlockRef> {
+        let block = self.index.find_block(&self.file, leaf, key)?;
+        if let Some(bytes) = self.mapped_block(block) {
+            prefetch_lines(bytes, HEADER_PREFETCH_BYTES);
+        }
+        Ok(block)
+    }
+
+    /// An optional third step, which starts fetching the entry that the last step will read.
+    #[inline]
+    pub fn prefetch_entry(&self, block: BlockRef, hash: u64) {
+        let Some(bytes) = self.mapped_block(block) else { return };
+        let Some(header) = Header::peek(bytes) else { return };
+        for position in header.tagged(bytes, hash) {
+            let entry = bytes.get(header.span(bytes, position)).unwrap_or_default();
+            prefetch_lines(entry, ENTRY_PREFETCH_BYTES);
+        }
+    }
+
+    /// The last step of [`Table::get`].
+    #[inline]
+    pub fn get_in<R>(
+        &self,
+        block: BlockRef,
+        key: &[u8],
+        hash: u64,
+        read: impl FnOnce(Entry) -> R,
+    ) -> Result<Option<R>> {
+        let (stored, decompressed);
+        let bytes: &[u8] = if self.is_compressed() {
+            decompressed = self
+                .cached(block, |block| self.decompress(block, &self.file.read(block.range())?))?;
+            &decompressed
+        } else {
+            stored = self.file.read(block.range())?;
+            &stored
+        };
+        match Header::read(bytes, self.seed(block)).and_then(|header| header.find(bytes, key, hash))
+        {
+            Ok(entry) => Ok(entry.map(read)),
+            Err(damage) => Err(self.block_error(block, damage)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.properties.compression != Compression::None
+    }
+
+    #[inline]
+    fn mapped_block(&self, block: BlockRef) -> Option<&[u8]> {
+        let map = self.file.map.as_ref().filter(|_| !self.is_compressed())?;
+        map.get(block.start as usize..block.end as usize)
+    }
+
+    #[inline]
+    pub(crate) fn seed(&self, block: BlockRef) -> Seed {
+        (!self.is_compressed()).then(|| self.id().wrapping_add(block.start))
+    }
+
+    /// A compressed block from the cache, or else from `load` and then into the cache.
+    pub(crate) fn cached(
+        &self,
+        block: BlockRef,
+        load: impl FnOnce(BlockRef) -> Result<Bytes>,
+    ) -> Result<Bytes> {
+        let Some(cache) = &self.cache else { return load(block) };
+        if let Some(bytes) = cache.get(self.id(), block.start) {
+            return Ok(bytes);
+        }
+        load(block).inspect(|bytes| cache.insert(self.id(), block.start, bytes.clone()))
+    }
+
+    pub(crate) fn decompress(&self, block: BlockRef, stored: &[u8]) -> Result<Bytes> {
+        compression::decompress(stored, self.id().wrapping_add(block.start))
+            .ok_or_else(|| self.file.damaged(block.start, "a compressed block fails its checksum"))
+    }
+
+    #[cold]
+    pub(crate) fn block_error(&self, block: BlockRef, damage: Damage) -> Box<Error> {
+        let within = if self.is_compressed() { 0 } else { damage.at as u64 };
+        self.file.damaged(block.start + within, damage.what)
+    }
+}

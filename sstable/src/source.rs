@@ -1,0 +1,110 @@
+//! Where a table's bytes come from.
+
+use std::borrow::Cow;
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+
+/// The bytes of an immutable file.
+pub trait Source: Send + Sync + 'static {
+    /// The file's length.
+    fn size(&self) -> u64;
+
+    /// Fills all of `buffer` from `offset`.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// The whole file, if it is in memory or mapped. Then [`Source::read_at`] is never called.
+    fn mapped(&self) -> Option<Bytes> {
+        None
+    }
+
+    /// A hint that a scan is about to read `range` of a mapped file.
+    fn will_need(&self, range: Range<u64>) {
+        let _ = range;
+    }
+}
+
+impl Source for Bytes {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let rest = usize::try_from(offset).ok().and_then(|offset| self.get(offset..));
+        io::Read::read_exact(&mut rest.unwrap_or_default(), buffer)
+    }
+
+    fn mapped(&self) -> Option<Bytes> {
+        Some(self.clone())
+    }
+}
+
+impl<S: Source + ?Sized> Source for Arc<S> {
+    fn size(&self) -> u64 {
+        (**self).size()
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        (**self).read_at(buffer, offset)
+    }
+
+    fn mapped(&self) -> Option<Bytes> {
+        (**self).mapped()
+    }
+
+    fn will_need(&self, range: Range<u64>) {
+        (**self).will_need(range);
+    }
+}
+
+/// A source with the name that its errors carry.
+#[derive(Clone)]
+pub(crate) struct File {
+    pub map: Option<Bytes>,
+    pub size: u64,
+    pub source: Arc<dyn Source>,
+    pub path: PathBuf,
+}
+
+impl File {
+    pub fn new(path: PathBuf, source: Arc<dyn Source>) -> Self {
+        Self { map: source.mapped(), size: source.size(), source, path }
+    }
+
+    /// The unchecked bytes in `range`: borrowed from a map, or else fetched with one read.
+    #[inline]
+    pub fn read(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        if range.start > range.end || range.end > self.size {
+            return Err(self.damaged(range.start, "a part of the table lies outside the file"));
+        }
+        match &self.map {
+            Some(map) => Ok(Cow::Borrowed(&map[range.start as usize..range.end as usize])),
+            None => self.fetch(range).map(Cow::Owned),
+        }
+    }
+
+    fn fetch(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut buffer = vec![0; (range.end - range.start) as usize];
+        match self.source.read_at(&mut buffer, range.start) {
+            Ok(()) => Ok(buffer),
+            Err(source) => {
+                Err(Error::Io { path: self.path.clone(), offset: range.start, source }.into())
+            }
+        }
+    }
+
+    #[cold]
+    pub fn damaged(&self, offset: u64, what: impl Into<String>) -> Box<Error> {
+        Error::Damaged { path: self.path.clone(), offset, what: what.into() }.into()
+    }
+
+    #[cold]
+    pub fn unsupported(&self, what: String) -> Box<Error> {
+        Error::Unsupported { path: self.path.clone(), what }.into()
+    }
+}

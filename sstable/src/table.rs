@@ -1,0 +1,177 @@
+//! Opening a table, and asking its filters.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use skipstone_filter::hash;
+
+use crate::compression::BlockCache;
+use crate::error::Result;
+use crate::filters::FilterBlock;
+use crate::footer::{self, Listing};
+use crate::index::Index;
+use crate::pages::Section;
+use crate::properties::Properties;
+use crate::source::{File, Source};
+
+/// An open table.
+///
+/// Freshly opened, it holds next to nothing and probes its index and filters in the file.
+/// [`Table::resident`] loads them. Either way the answers are the same, and are checked.
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) file: File,
+    pub(crate) index: Index,
+    /// The filters of whole keys, in the order to ask them, and then any prefix filters.
+    filters: Vec<FilterBlock>,
+    key_filters: usize,
+    pub(crate) properties: Properties,
+    pub(crate) cache: Option<Arc<BlockCache>>,
+    pub(crate) directory: Section,
+    pub(crate) listings: Vec<Listing>,
+}
+
+impl Table {
+    /// Reads the footer, directory and properties. `path` is only for errors to name.
+    pub fn open(path: impl Into<PathBuf>, source: impl Source) -> Result<Self> {
+        let file = File::new(path.into(), Arc::new(source));
+        let directory = footer::read_footer(&file)?;
+        let listings = footer::read_directory(&file, directory)?;
+        let (mut index, mut properties, mut filters) = (None, None, Vec::new());
+        for listing in &listings {
+            let section = listing.section;
+            match listing.kind {
+                footer::INDEX => index = Some(section),
+                footer::PROPERTIES => {
+                    properties = Properties::decode(&section.read(&file, None, 0, section.len)?);
+                }
+                footer::FILTER => filters.extend(FilterBlock::open(&file, listing)?),
+                kind if listing.required => {
+                    return Err(file.unsupported(format!("it has a section of new kind {kind}")));
+                }
+                _ => {}
+            }
+        }
+        let properties = properties.filter(|found| found.data_bytes == listings[0].section.offset);
+        let (Some(index), Some(properties)) = (index, properties) else {
+            return Err(file.damaged(directory.offset, "the index or the properties are missing"));
+        };
+        if !properties.compression.is_available() {
+            return Err(
+                file.unsupported(format!("it needs the {} feature", properties.compression))
+            );
+        }
+        let index = Index::open(&file, index, properties.blocks)?;
+        filters.sort_by_key(|filter| filter.prefix_rule().is_some());
+        let key_filters = filters.partition_point(|filter| filter.prefix_rule().is_none());
+        Ok(Self { file, index, filters, key_filters, properties, cache: None, directory, listings })
+    }
+
+    /// Keeps the blocks that lookups decompress in `cache`.
+    pub fn with_cache(self, cache: Arc<BlockCache>) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    /// The same table with its index and filters checked and held in memory.
+    pub fn resident(&self) -> Result<Self> {
+        self.with_residency(true)
+    }
+
+    /// The same table with its index and filters in memory, or left in the file.
+    pub fn with_residency(&self, resident: bool) -> Result<Self> {
+        let mut table = self.clone();
+        table.index.set_resident(&self.file, resident)?;
+        for filter in &mut table.filters {
+            filter.set_resident(&self.file, resident)?;
+        }
+        Ok(table)
+    }
+
+    /// Whether the index and filters are in memory.
+    pub fn is_resident(&self) -> bool {
+        self.index.is_resident()
+    }
+
+    /// Whether the table may hold the key with this [`hash`]: true if every filter says "maybe".
+    #[inline]
+    pub fn may_contain(&self, hash: u64) -> Result<bool> {
+        for filter in self.key_filters() {
+            if !filter.may_contain(&self.file, hash)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether the table may hold a key that starts with `prefix`. It is true whenever no prefix
+    /// filter's rule applies to `prefix`.
+    pub fn may_contain_prefix(&self, prefix: &[u8]) -> Result<bool> {
+        for filter in &self.filters[self.key_filters..] {
+            if let Some(covered) = filter.prefix_rule().and_then(|rule| rule.prefix_of(prefix))
+                && !self.ask(filter, hash(covered))?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// What one of this table's [filters](Table::filters) says of a hash.
+    pub fn ask(&self, filter: &FilterBlock, hash: u64) -> Result<bool> {
+        filter.may_contain(&self.file, hash)
+    }
+
+    /// All the filters: those of whole keys, then those of prefixes.
+    pub fn filters(&self) -> &[FilterBlock] {
+        &self.filters
+    }
+
+    /// The filters of whole keys, in the order that they are asked.
+    #[inline]
+    pub fn key_filters(&self) -> &[FilterBlock] {
+        &self.filters[..self.key_filters]
+    }
+
+    /// The share of absent keys that [`Table::may_contain`] should let through.
+    pub fn expected_rate(&self) -> f64 {
+        self.key_filters().iter().map(FilterBlock::expected_rate).product()
+    }
+
+    /// The counts and bounds.
+    #[inline]
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    /// The ID that it was written with.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.directory.table_id
+    }
+
+    /// The path that it was opened with.
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// The file's length.
+    pub fn file_bytes(&self) -> u64 {
+        self.file.size
+    }
+
+    /// The memory that the index takes when resident.
+    pub fn index_bytes(&self) -> usize {
+        self.index.section.len
+    }
+
+    /// The memory that the filters take when resident.
+    pub fn filter_bytes(&self) -> usize {
+        self.filters.iter().map(FilterBlock::size_bytes).sum()
+    }
+}
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Table").field("path", &self.file.path).finish_non_exhaustive()
+    }
+}
