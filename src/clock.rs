@@ -54,6 +54,10 @@ impl SteadyClock {
         Self { clock, latest_ms: AtomicU64::new(0) }
     }
 
+    pub fn source(&self) -> Arc<dyn Clock> {
+        self.clock.clone()
+    }
+
     pub fn now_ms(&self) -> u64 {
         self.at_least(self.clock.now_ms())
     }

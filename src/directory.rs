@@ -41,6 +41,12 @@ pub(crate) struct Access {
     pub read_only: bool,
 }
 
+impl Access {
+    pub fn new(fs: Arc<dyn FileSystem>) -> Self {
+        Self { fs, read_mode: ReadMode::default(), max_open_files: 128, read_only: false }
+    }
+}
+
 pub(crate) struct Directory {
     pub path: PathBuf,
     pub access: Access,
@@ -64,6 +70,12 @@ impl Directory {
             released: RwLock::new(access.read_only),
             access,
         })
+    }
+
+    /// Another directory on the same file system, to write to.
+    pub fn another(&self, path: &Path) -> Result<Arc<Self>> {
+        let path = std::path::absolute(path).doing("resolve", path)?;
+        Ok(Self::new(&path, Access { read_only: false, ..self.access.clone() }, 0))
     }
 
     pub fn fs(&self) -> &dyn FileSystem {
@@ -102,7 +114,8 @@ impl Directory {
             }
             match created {
                 // Whoever made it may not have synced it, but may also have kept us out of its parent.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => match fs.sync_dir(parent) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => match fs.sync_dir(parent)
+                {
                     Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
                     synced => synced,
                 },
@@ -110,6 +123,21 @@ impl Directory {
             }
         }
         create(self.fs(), &self.path).doing("create", &self.path)
+    }
+
+    /// Creates the directory, which must not hold anything yet.
+    pub fn create_empty(&self) -> Result<()> {
+        if self.names()?.is_some_and(|names| !names.is_empty()) {
+            return Err(Error::InvalidInput(format!("{} is not empty", self.path.display())));
+        }
+        self.create_all()
+    }
+
+    /// Removes all files, after something that was to fill the directory has failed.
+    pub fn discard_all(&self) {
+        let mut names = self.names().ok().flatten().unwrap_or_default();
+        names.sort_by_key(|name| name != MANIFEST);
+        names.iter().for_each(|name| self.discard(&self.path.join(name)));
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -280,7 +308,8 @@ pub(crate) fn unframe<T>(
     bytes: &[u8],
     decode: impl FnOnce(&mut Decoder) -> Option<T>,
 ) -> Result<T> {
-    let checked = bytes.split_last_chunk().filter(|(rest, sum)| checksum(0, rest).to_le_bytes() == **sum);
+    let checked =
+        bytes.split_last_chunk().filter(|(rest, sum)| checksum(0, rest).to_le_bytes() == **sum);
     let Some(content) = checked.and_then(|(rest, _)| rest.strip_prefix(magic)) else {
         return Err(Error::damaged(path, 0, "it fails its checksum"));
     };

@@ -90,6 +90,11 @@ impl Error {
         }
     }
 
+    /// A failed sync in a checkpoint or an export is no reason to reopen the store that made it.
+    pub(crate) fn of_another_store(self) -> Self {
+        if let Self::NeedsReopen(cause) = self { *cause } else { self }
+    }
+
     /// The operating system's reason, if there is one: `StorageFull` for a full disk.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {

@@ -1,1 +1,70 @@
-//! An embedded LSM key-value store.
+//! An embedded LSM key-value store, built for point lookups.
+//!
+//! Every table carries a Bloom or Ribbon filter, and a read asks the filters across files before
+//! it seeks into any.
+//!
+//! ```
+//! use skipstone::{Db, FilterPolicy, KeyspaceOptions};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let db = Db::open(&dir)?;
+//! let options = KeyspaceOptions::default().partitions(4).filter(FilterPolicy::ribbon(0.01));
+//! let seen = db.keyspace_with("seen", options)?;
+//! seen.insert("apple", "red")?;
+//! assert_eq!(seen.get("apple")?.as_deref(), Some(&b"red"[..]));
+//! assert_eq!(seen.multi_contains(&["apple", "pear"])?, [true, false]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Start at [`Db`] and [`Keyspace`]. The modules below stand in the order that data flows.
+#![deny(clippy::disallowed_methods)]
+
+// What users call.
+mod api;
+
+// An insert goes to the log and the memtable...
+mod memtable;
+mod write;
+
+// ...and from there to tables, which versions list...
+mod compaction;
+mod version;
+
+// ...and a read goes through the skip layer, or merges all of them in order.
+mod read;
+
+// What holds these together: opening, publishing edits, background threads, closing.
+mod store;
+
+// What everything rests on.
+mod clock;
+mod counters;
+mod directory;
+mod error;
+pub mod fs;
+mod keys;
+pub mod limits;
+mod options;
+mod range_deletes;
+mod value;
+
+pub mod inspect;
+
+pub use api::batch::Batch;
+pub use api::builder::Builder;
+pub use api::db::Db;
+pub use api::explain::{Explanation, FilterAnswer, Outcome, TableVerdict, Verdict};
+pub use api::ingest::{IngestProgress, Ingestion};
+pub use api::iter::Iter;
+pub use api::keyspace::Keyspace;
+pub use api::reshard::ReshardReport;
+pub use api::slots::SlotReport;
+pub use api::snapshot::Snapshot;
+pub use api::stats::{LevelStats, MemoryStats, PartitionStats, Stats};
+pub use clock::{Clock, ManualClock, SystemClock};
+pub use error::{Error, Result};
+pub use options::{Durability, FilterPolicy, KeyspaceConfig, KeyspaceOptions, ReadMode};
+pub use skipstone_filter::Target;
+pub use skipstone_shard::Routing;
+pub use skipstone_sstable::{Compression, PrefixRule};
+pub use value::{Key, Value};

@@ -103,7 +103,8 @@ impl FilterPolicy {
     fn validate(self) -> Result<()> {
         for (kind, target) in self.fixed_filters().unwrap_or_default() {
             if !matches!(target, Target::Rate(_) | Target::BitsPerKey(_)) {
-                let message = "a filter policy takes a rate or bits per key, since tables vary in size";
+                let message =
+                    "a filter policy takes a rate or bits per key, since tables vary in size";
                 return Err(Error::InvalidInput(message.into()));
             }
             skipstone_filter::Filter::build(kind, (0..64).collect(), target)
@@ -175,7 +176,7 @@ impl KeyspaceOptions {
     }
 
     pub(crate) fn initial_routing(&self) -> Result<Routing> {
-        self.routing.clone().unwrap_or_else(|| Ok(Routing::slots(1)?))
+        self.routing.clone().unwrap_or_else(|| Ok(Routing::default()))
     }
 
     /// `stored` with the options that were set.

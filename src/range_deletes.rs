@@ -33,7 +33,8 @@ impl RangeDeletes {
     /// Adds a delete that is newer than the others.
     pub fn push(&mut self, delete: RangeDelete) {
         let mut deletes = vec![delete];
-        while let Some(older) = self.groups.pop_if(|older| older.deletes.len() <= 8 * deletes.len()) {
+        while let Some(older) = self.groups.pop_if(|older| older.deletes.len() <= 8 * deletes.len())
+        {
             deletes.splice(0..0, older.deletes.iter().cloned());
         }
         self.groups.push(Arc::new(Group::new(deletes)));
@@ -67,7 +68,8 @@ struct Group {
 
 impl Group {
     fn new(deletes: Vec<RangeDelete>) -> Self {
-        let ends = deletes.iter().flat_map(|each| [Some(&each.range.low), each.range.high.as_ref()]);
+        let ends =
+            deletes.iter().flat_map(|each| [Some(&each.range.low), each.range.high.as_ref()]);
         let mut starts: Vec<Vec<u8>> = ends.flatten().cloned().collect();
         starts.sort_unstable();
         starts.dedup();
@@ -91,7 +93,8 @@ impl Group {
         if self.deletes.last()?.seq <= written {
             return None;
         }
-        let fragment = self.heads.rank(key, |at| self.starts[at].as_slice() <= key).checked_sub(1)?;
+        let fragment =
+            self.heads.rank(key, |at| self.starts[at].as_slice() <= key).checked_sub(1)?;
         let candidates = &self.deletes[..=self.newest[fragment]? as usize];
         // Unless the reader is a snapshot older than the newest, this stops at the first.
         let visible = &candidates[..candidates.partition_point(|delete| delete.seq <= read)];

@@ -114,7 +114,8 @@ impl Names {
     }
 
     fn check_directory(&self, path: &Path) -> io::Result<()> {
-        let exists = path.parent().is_none() || matches!(self.current.get(path), Some(Node::Directory));
+        let exists =
+            path.parent().is_none() || matches!(self.current.get(path), Some(Node::Directory));
         if exists { Ok(()) } else { Err(ErrorKind::NotFound.into()) }
     }
 
@@ -167,7 +168,11 @@ impl MemoryFs {
                 Node::File(contents) => {
                     let copy = copies.entry(Arc::as_ptr(&contents)).or_insert_with(|| {
                         let bytes = contents.lock().after_power_cut(|| rng.f64() < byte_share);
-                        Arc::new(Mutex::new(Contents { current: bytes.clone(), durable: bytes, unsynced: vec![] }))
+                        Arc::new(Mutex::new(Contents {
+                            current: bytes.clone(),
+                            durable: bytes,
+                            unsynced: vec![],
+                        }))
                     });
                     Node::File(copy.clone())
                 }
@@ -203,7 +208,8 @@ impl Contents {
                 keep().then(|| change.apply(&mut bytes));
                 continue;
             };
-            let (first, rest) = written.split_at(written.len().min(SECTOR_BYTES - start % SECTOR_BYTES));
+            let (first, rest) =
+                written.split_at(written.len().min(SECTOR_BYTES - start % SECTOR_BYTES));
             let mut at = *start;
             for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
                 keep().then(|| Change::Write(at, sector.to_vec()).apply(&mut bytes));
@@ -347,6 +353,9 @@ impl Source for Handle {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.fs.ask(Call::Read, &self.path)?;
         let contents = self.contents.lock();
-        io::Read::read_exact(&mut contents.current.get(offset as usize..).unwrap_or_default(), buffer)
+        io::Read::read_exact(
+            &mut contents.current.get(offset as usize..).unwrap_or_default(),
+            buffer,
+        )
     }
 }

@@ -100,7 +100,9 @@ impl WritableFile for File {
         let (offset, len) = (range.start as _, (range.end - range.start) as _);
         // SAFETY: the call takes an open descriptor and no pointer. It does not wait for the
         // writes, so it cannot consume an error that the later sync must see.
-        unsafe { libc::sync_file_range(self.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE) };
+        unsafe {
+            libc::sync_file_range(self.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE)
+        };
     }
 }
 

@@ -44,7 +44,11 @@ impl ArenaWriter {
         let map = MmapOptions::new().len(capacity).no_reserve_swap().map_anon()?;
         // The start keeps small pages, so that a keyspace with few writes takes little.
         #[cfg(target_os = "linux")]
-        let _ = map.advise_range(memmap2::Advice::HugePage, HUGE_PAGE_BYTES, capacity - HUGE_PAGE_BYTES);
+        let _ = map.advise_range(
+            memmap2::Advice::HugePage,
+            HUGE_PAGE_BYTES,
+            capacity - HUGE_PAGE_BYTES,
+        );
         Ok(Self(Arc::new(Arena { map: map.into(), len: CachePadded::default() })))
     }
 
@@ -62,7 +66,9 @@ impl ArenaWriter {
             assert!(part.len() <= map.len() - end, "room is made before a batch is applied");
             // SAFETY: the target lies in the map, past `len`, where no reader looks and so no
             // `part` can point. `&mut self` on the only writer rules out another append.
-            unsafe { map.as_mut_ptr().add(end).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+            unsafe {
+                map.as_mut_ptr().add(end).copy_from_nonoverlapping(part.as_ptr(), part.len())
+            };
             end += part.len();
         }
         len.store(end, Ordering::Release);

@@ -129,7 +129,13 @@ impl Index {
     /// Points `key` at the record that `append` makes from its previous one. Only the memtable's
     /// writer calls this.
     #[inline]
-    pub fn set(&self, arena: &Arena, key: &[u8], hash: u64, append: impl FnOnce(Option<Record>) -> u32) {
+    pub fn set(
+        &self,
+        arena: &Arena,
+        key: &[u8],
+        hash: u64,
+        append: impl FnOnce(Option<Record>) -> u32,
+    ) {
         let (slot, previous) = match self.probe(arena, key, hash) {
             Probe::Found(slot, record) => (Some(slot), Some(record)),
             Probe::Vacant(slot) => (Some(slot), None),

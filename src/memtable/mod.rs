@@ -17,7 +17,6 @@ use self::arena::{Arena, ArenaWriter};
 use self::index::Index;
 pub(crate) use self::order::MemtableCursor;
 use self::order::Order;
-pub(crate) use self::record::Record;
 use crate::range_deletes::{RangeDelete, RangeDeletes};
 
 /// The most memory that an entry takes beyond its key and value: its record, two to four index
@@ -136,8 +135,12 @@ mod tests {
         }
         assert_eq!(writer.memtable().keys(), 3000);
         for n in 1..3000u64 {
-            let seen_at = |seq| writer.memtable().get(&n.to_be_bytes(), 42, seq).map(|found| found.seq);
-            assert_eq!([seen_at(n - 1), seen_at(2999), seen_at(6000)], [None, Some(n), Some(n + 3000)]);
+            let seen_at =
+                |seq| writer.memtable().get(&n.to_be_bytes(), 42, seq).map(|found| found.seq);
+            assert_eq!(
+                [seen_at(n - 1), seen_at(2999), seen_at(6000)],
+                [None, Some(n), Some(n + 3000)]
+            );
         }
     }
 

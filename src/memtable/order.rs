@@ -46,7 +46,9 @@ impl Order {
         let ids: Vec<u32> = new.filter(Record::is_first).map(|record| record.id).collect();
         if !ids.is_empty() {
             let mut run = SortedRun::new(arena, ids);
-            while let Some(older) = sorted.runs.pop_if(|older| older.ids.len() < RUN_RATIO * run.ids.len()) {
+            while let Some(older) =
+                sorted.runs.pop_if(|older| older.ids.len() < RUN_RATIO * run.ids.len())
+            {
                 run = older.merged(arena, run);
             }
             sorted.runs.push(Arc::new(run));
@@ -55,7 +57,12 @@ impl Order {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.0.lock().runs.iter().map(|run| run.ids.len() * (size_of::<u32>() + size_of::<u64>())).sum()
+        self.0
+            .lock()
+            .runs
+            .iter()
+            .map(|run| run.ids.len() * (size_of::<u32>() + size_of::<u64>()))
+            .sum()
     }
 }
 
@@ -105,7 +112,13 @@ pub(crate) struct MemtableCursor {
 impl MemtableCursor {
     pub(super) fn new(memtable: &Memtable, run: Arc<SortedRun>, direction: Direction) -> Self {
         let stride = if direction == Direction::Forward { 1 } else { -1 };
-        Self { arena: memtable.arena.clone(), index: memtable.index.clone(), run, position: 0, stride }
+        Self {
+            arena: memtable.arena.clone(),
+            index: memtable.index.clone(),
+            run,
+            position: 0,
+            stride,
+        }
     }
 
     /// A prefix of all the keys.
@@ -133,7 +146,9 @@ impl MemtableCursor {
 
     #[inline]
     fn prefetch(&self, ahead: usize) {
-        if let Some(&id) = self.run.ids.get(self.position.wrapping_add_signed(self.stride * ahead as isize)) {
+        if let Some(&id) =
+            self.run.ids.get(self.position.wrapping_add_signed(self.stride * ahead as isize))
+        {
             (0..3).for_each(|line| self.arena.prefetch(id as usize * record::ALIGN + 64 * line));
         }
     }

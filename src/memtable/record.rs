@@ -61,7 +61,11 @@ impl<'a> Record<'a> {
 
     /// The nearest landmark before this record, and how many records come before it.
     fn jump_and_depth(&self) -> (u32, u32) {
-        if self.is_first() { (0, 0) } else { (word(self.arena, self.id, 2), word(self.arena, self.id, 3)) }
+        if self.is_first() {
+            (0, 0)
+        } else {
+            (word(self.arena, self.id, 2), word(self.arena, self.id, 3))
+        }
     }
 
     #[inline]

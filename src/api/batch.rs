@@ -1,0 +1,145 @@
+//! Atomic batches of writes.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::keyspace::Keyspace;
+use crate::error::{Error, Result};
+use crate::keys::KeyRange;
+use crate::options::Durability;
+use crate::store::open::OpenStore;
+use crate::version::view::Space;
+use crate::write::WriteLock;
+use crate::write::ops::{Op, Ops};
+
+/// Writes that take effect together and in order, or not at all.
+///
+/// Adding a write never fails. If one is past a limit, [`Batch::commit`] says so and writes nothing.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let db = skipstone::Db::open(&dir)?;
+/// let (todo, done) = (db.keyspace("todo")?, db.keyspace("done")?);
+/// let mut batch = db.batch();
+/// batch.remove(&todo, "job 7");
+/// batch.insert(&done, "job 7", "ok");
+/// batch.commit()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a batch does nothing until it is committed"]
+pub struct Batch {
+    store: Arc<OpenStore>,
+    ops: Ops,
+    /// The keyspaces written to, in order of ID.
+    spaces: Vec<Arc<Space>>,
+    /// The keyspace that was last inserted into, and its default time to live.
+    last_default_ttl: Option<(u32, Option<Duration>)>,
+    durability: Durability,
+    refusal: Option<Error>,
+}
+
+impl Batch {
+    pub(super) fn new(store: Arc<OpenStore>) -> Self {
+        let durability = store.settings.durability;
+        Self {
+            store,
+            ops: Ops::default(),
+            spaces: Vec::new(),
+            last_default_ttl: None,
+            durability,
+            refusal: None,
+        }
+    }
+
+    /// Adds a [`Keyspace::insert`].
+    #[inline]
+    pub fn insert(&mut self, keyspace: &Keyspace, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        let known = self.last_default_ttl.filter(|&(id, _)| id == keyspace.space.id);
+        let look_up = || (keyspace.space.id, keyspace.space.last_view().version.config.default_ttl);
+        let (_, ttl) = *self.last_default_ttl.insert(known.unwrap_or_else(look_up));
+        self.push(
+            keyspace,
+            &Op::put(key.as_ref(), value.as_ref(), self.store.clock.expiry_ms(ttl)),
+        );
+    }
+
+    /// Adds a [`Keyspace::insert_with_ttl`]. The time counts from this call.
+    pub fn insert_with_ttl(
+        &mut self,
+        keyspace: &Keyspace,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) {
+        self.push(
+            keyspace,
+            &Op::put(key.as_ref(), value.as_ref(), self.store.clock.expiry_ms(Some(ttl))),
+        );
+    }
+
+    /// Adds a [`Keyspace::remove`].
+    pub fn remove(&mut self, keyspace: &Keyspace, key: impl AsRef<[u8]>) {
+        self.push(keyspace, &Op::delete(key.as_ref()));
+    }
+
+    /// Adds a [`Keyspace::remove_range`].
+    pub fn remove_range<K: AsRef<[u8]>>(
+        &mut self,
+        keyspace: &Keyspace,
+        range: impl RangeBounds<K>,
+    ) {
+        self.push(keyspace, &Op::DeleteRange(KeyRange::new(range)));
+    }
+
+    /// Adds a [`Keyspace::remove_prefix`]. An empty prefix clears the keyspace.
+    pub fn remove_prefix(&mut self, keyspace: &Keyspace, prefix: impl AsRef<[u8]>) {
+        self.push(keyspace, &Op::DeleteRange(KeyRange::prefix(prefix.as_ref())));
+    }
+
+    fn push(&mut self, keyspace: &Keyspace, op: &Op) {
+        if self.refusal.is_some() {
+            return;
+        }
+        let space = &keyspace.space;
+        if let Err(error) =
+            keyspace.check_belongs_to(&self.store).and_then(|()| self.ops.push(space.id, op))
+        {
+            self.refusal = Some(error);
+        } else if let Err(at) = self.spaces.binary_search_by_key(&space.id, |known| known.id) {
+            self.spaces.insert(at, space.clone());
+        }
+    }
+
+    /// Gives this batch a durability other than the store's.
+    pub fn set_durability(&mut self, durability: Durability) {
+        self.durability = durability;
+    }
+
+    /// How many writes it holds.
+    pub fn len(&self) -> usize {
+        self.ops.count as usize
+    }
+
+    /// Whether it holds no writes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The memory that it will take in the memtables: its keys and values, and 56 bytes a write.
+    pub fn size_bytes(&self) -> usize {
+        self.ops.cost_bytes
+    }
+
+    /// Writes the batch.
+    pub fn commit(mut self) -> Result<()> {
+        self.refusal.map_or(Ok(()), Err)?;
+        WriteLock::take(&self.store)?.commit(&mut self.ops, &self.spaces, self.durability)
+    }
+}
+
+impl std::fmt::Debug for Batch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Batch").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! The settings that a store is opened with. None of them is stored.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::db::Db;
+use crate::clock::{Clock, SystemClock};
+use crate::directory::Access;
+use crate::error::Result;
+use crate::fs::{FileSystem, RealFs};
+use crate::inspect::{self, Verification};
+use crate::options::{Durability, ReadMode};
+use crate::store::open::OpenStore;
+use crate::store::settings::Settings;
+
+/// Opens a store with settings other than the defaults.
+///
+/// ```
+/// use skipstone::{Db, Durability};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let db = Db::builder(&dir).memory_budget(256 << 20).durability(Durability::Buffered).open()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    path: PathBuf,
+    access: Access,
+    clock: Arc<dyn Clock>,
+    durability: Durability,
+    budget_bytes: Option<usize>,
+    memtable_bytes: Option<usize>,
+}
+
+impl Builder {
+    pub(crate) fn new(path: &Path) -> Self {
+        Self {
+            path: path.into(),
+            access: Access::new(Arc::new(RealFs)),
+            clock: Arc::new(SystemClock),
+            durability: Durability::default(),
+            budget_bytes: None,
+            memtable_bytes: None,
+        }
+    }
+
+    /// The memory for memtables, filters, indexes and the cache of decompressed blocks, over all
+    /// keyspaces. The default is 512 MiB. Filters and indexes that don't fit are probed in their
+    /// files. The operating system's page cache is not counted.
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { budget_bytes: Some(bytes), ..self }
+    }
+
+    /// How much all keyspaces together take in before a flush. The default is 64 MiB or an eighth
+    /// of the memory budget, whichever is less. It is held to a quarter of a budget that was set,
+    /// and raises one that was not.
+    pub fn memtable_bytes(self, bytes: usize) -> Self {
+        Self { memtable_bytes: Some(bytes), ..self }
+    }
+
+    /// When writes return. The default is once they are synced.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// How tables are read. The default is through memory maps.
+    pub fn read_mode(mut self, mode: ReadMode) -> Self {
+        self.access.read_mode = mode;
+        self
+    }
+
+    /// How many tables [`ReadMode::Pread`] keeps open. The default is 128. Maps hold no files open,
+    /// and a read-only store in `pread` mode holds them all.
+    pub fn max_open_files(mut self, count: usize) -> Self {
+        self.access.max_open_files = count.max(1);
+        self
+    }
+
+    /// Replaces the file system, for example with a [`MemoryFs`](crate::fs::MemoryFs).
+    pub fn file_system(mut self, fs: impl FileSystem) -> Self {
+        self.access.fs = Arc::new(fs);
+        self
+    }
+
+    /// Replaces the clock that expiry goes by.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// Opens the store, creating it and its directory if need be.
+    pub fn open(self) -> Result<Db> {
+        self.open_with(true)
+    }
+
+    /// Opens the store, or fails with [`Error::NotFound`](crate::Error::NotFound) if there is none.
+    pub fn open_existing(self) -> Result<Db> {
+        self.open_with(false)
+    }
+
+    /// Opens the store for reading, even while another process writes to it. It changes no file,
+    /// and shows the store as it is now until [`Db::catch_up`] is called.
+    pub fn open_read_only(mut self) -> Result<Db> {
+        self.access.read_only = true;
+        self.open_with(false)
+    }
+
+    /// As [`inspect::verify`], with this builder's file system.
+    pub fn verify(self) -> Result<Verification> {
+        inspect::verify_with(&self.path, self.access)
+    }
+
+    /// A builder for another store that reaches the disk and tells the time as `store` does.
+    pub(crate) fn like(store: &OpenStore, path: &Path) -> Self {
+        let access = Access { read_only: false, ..store.directory.access.clone() };
+        let budget_bytes =
+            (store.settings.budget_bytes / 4).max(crate::limits::MIN_MEMORY_BUDGET_BYTES);
+        Self { access, clock: store.clock.source(), ..Self::new(path).memory_budget(budget_bytes) }
+    }
+
+    fn open_with(self, create: bool) -> Result<Db> {
+        let settings = Settings::new(self.durability, self.budget_bytes, self.memtable_bytes)?;
+        Ok(Db {
+            store: Arc::new(OpenStore::open(
+                &self.path,
+                self.access,
+                settings,
+                self.clock,
+                create,
+            )?),
+        })
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder").field("path", &self.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,124 @@
+//! The `auto` policy: how many filter bits a new run gets, and of which kind.
+//!
+//! A false positive costs one seek whatever the size of the run, while a bit per key costs memory
+//! in proportion to it. So for a given memory, false seeks are fewest when each run's rate is
+//! proportional to its size (Dayan, Athanassoulis and Idreos, "Monkey", 2017).
+
+use skipstone_filter::{Kind, Target};
+use skipstone_sstable::Properties;
+
+use crate::keys::KeyRange;
+use crate::options::FilterPolicy;
+use crate::version::tree::Run;
+
+const AVERAGE_BITS: f64 = 10.0;
+/// Filters are never rebuilt, so the largest run saves up for the smaller ones that will follow.
+const LARGEST_RUN_BITS: f64 = 9.4;
+const BITS_RANGE: (f64, f64) = (8.0, 20.0);
+/// What dividing a Bloom filter's rate by e costs, in bits per key, at these sizes.
+const BITS_PER_NAT: f64 = 2.4;
+/// What a run may take for each key of the others when they have saved nothing.
+const OVERDRAFT_BITS: f64 = 0.04;
+
+/// What the policy needs to know of the store.
+#[derive(Clone, Default)]
+pub(crate) struct FilterPlan {
+    /// About how many keys each new run will have.
+    pub run_entries: u64,
+    /// For each new run, the runs that will stand beside it.
+    pub other_runs: Vec<Vec<Run>>,
+    /// Whether the run is meant to stay alone, and need not save for others.
+    pub is_settled: bool,
+    /// The keys in all tables of the store, and those that are added as tables are finished.
+    pub store_entries: u64,
+    pub adds_entries: bool,
+    pub budget_bytes: usize,
+}
+
+/// A run, as far as the allocation cares.
+#[derive(Clone, Copy)]
+struct Share {
+    entries: f64,
+    bits: f64,
+}
+
+impl FilterPlan {
+    /// The filters for the table `next`, which follows `written` keys of its run.
+    pub fn choose(
+        &mut self,
+        policy: FilterPolicy,
+        partition: usize,
+        written: u64,
+        next: &Properties,
+    ) -> Vec<(Kind, Target)> {
+        self.store_entries += if self.adds_entries { next.entries } else { 0 };
+        policy.fixed_filters().unwrap_or_else(|| {
+            // A run that lies elsewhere in the key space is never asked along with this table.
+            let keys = KeyRange::new(next.min_key.clone()..=next.max_key.clone());
+            let beside = self
+                .other_runs
+                .get(partition)
+                .into_iter()
+                .flatten()
+                .filter(|run| !run.overlapping(&keys).is_empty());
+            let share = |run: &Run| {
+                let filters = run.tables.iter().flat_map(|each| each.table.key_filters());
+                Share {
+                    entries: run.entries() as f64,
+                    bits: filters.map(|filter| 8.0 * filter.size_bytes() as f64).sum(),
+                }
+            };
+            let others: Vec<Share> = beside.map(share).collect();
+            let entries = self.run_entries.max(written + next.entries) as f64;
+            let is_largest = others.iter().all(|other| other.entries <= entries);
+            let bits = bits_per_key(entries, &others, is_largest && !self.is_settled);
+            let is_short =
+                self.store_entries as f64 * AVERAGE_BITS / 8.0 > self.budget_bytes as f64 / 4.0;
+            vec![match is_largest && is_short {
+                true => (Kind::Ribbon, Target::Rate(Kind::Bloom.rate_at(bits))),
+                false => (Kind::Bloom, Target::BitsPerKey(bits)),
+            }]
+        })
+    }
+}
+
+/// The bits per key for a run of `entries` keys beside `others`.
+fn bits_per_key(entries: f64, others: &[Share], saves: bool) -> f64 {
+    let sizes = || others.iter().map(|other| other.entries).chain([entries]);
+    let total: f64 = sizes().sum();
+    let mean_log_size = sizes().map(|size| size * size.ln()).sum::<f64>() / total;
+    let ideal = AVERAGE_BITS + BITS_PER_NAT * (mean_log_size - entries.ln());
+
+    let their_entries = total - entries;
+    let saved = AVERAGE_BITS * their_entries - others.iter().map(|other| other.bits).sum::<f64>();
+    // Half of what was saved is left for the runs that come later.
+    let affordable = AVERAGE_BITS + (saved / 2.0).max(OVERDRAFT_BITS * their_entries) / entries;
+    let most = if saves && others.iter().all(|other| 2.0 * other.entries <= entries) {
+        LARGEST_RUN_BITS
+    } else {
+        affordable
+    };
+    ideal.min(most).clamp(BITS_RANGE.0, BITS_RANGE.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_written_largest_first_beat_an_even_share_on_no_more_memory() {
+        for sizes in [&[8e6, 1e6, 1e6, 1e6][..], &[64e6, 16e6, 4e6, 1e6, 1e6], &[1e8, 1e5, 1e5]] {
+            let mut runs: Vec<Share> = Vec::new();
+            for &entries in sizes {
+                let bits = entries * bits_per_key(entries, &runs, runs.is_empty());
+                runs.push(Share { entries, bits });
+            }
+            let total_bits: f64 = runs.iter().map(|run| run.bits).sum();
+            assert!(total_bits <= AVERAGE_BITS * sizes.iter().sum::<f64>());
+            let false_seeks: f64 =
+                runs.iter().map(|run| Kind::Bloom.rate_at(run.bits / run.entries)).sum();
+            let even = sizes.len() as f64 * Kind::Bloom.rate_at(AVERAGE_BITS);
+            assert!(false_seeks < 0.8 * even, "{false_seeks} against {even} for {sizes:?}");
+        }
+    }
+}

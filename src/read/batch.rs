@@ -1,0 +1,133 @@
+//! The skip layer for many keys at once.
+//!
+//! These are the steps of [`Reader::get`], but each is taken for a whole group of keys before the
+//! next, and starts fetching what the next will read. The keys' cache misses then overlap.
+
+use std::ops::Range;
+
+use skipstone_filter::hash;
+use skipstone_sstable::{BlockRef, Leaf};
+
+use super::Reader;
+use super::skip::Candidate;
+use crate::counters::PartitionCounts;
+use crate::error::Result;
+
+/// Enough keys to hide a miss, and few enough that what is fetched stays in the nearest cache.
+const GROUP_KEYS: usize = 32;
+
+/// A key that has no answer yet.
+struct Lookup<'a> {
+    /// Its place among the answers.
+    place: usize,
+    key: &'a [u8],
+    hash: u64,
+    counts: &'a PartitionCounts,
+    /// The candidates that it has not been through, as a stretch of the group's list.
+    candidates: Range<usize>,
+    leaf: Leaf,
+    block: BlockRef,
+}
+
+impl Reader<'_> {
+    /// What `make` makes of each key's value, in the keys' order.
+    pub fn multi_get<K: AsRef<[u8]>, R>(
+        &self,
+        keys: &[K],
+        make: impl Fn(&[u8]) -> R,
+    ) -> Result<Vec<Option<R>>> {
+        let mut answers = Vec::new();
+        answers.resize_with(keys.len(), || None);
+        let mut lookups = Vec::with_capacity(GROUP_KEYS);
+        let mut candidates = Vec::with_capacity(8 * GROUP_KEYS);
+        for (keys, answers) in keys.chunks(GROUP_KEYS).zip(answers.chunks_mut(GROUP_KEYS)) {
+            candidates.clear();
+            for (place, key) in keys.iter().map(K::as_ref).enumerate() {
+                let (hash, first) = (hash(key), candidates.len());
+                self.view.memtables.iter().for_each(|memtable| memtable.prefetch(hash));
+                let tree = self.view.version.tree_for(key)?;
+                tree.skip.locate(key, hash, |candidate| candidates.push(candidate));
+                let (counts, candidates) = (tree.counts.mine(), first..candidates.len());
+                counts.lookups.add(1);
+                lookups.push(Lookup {
+                    place,
+                    key,
+                    hash,
+                    counts,
+                    candidates,
+                    leaf: Leaf::default(),
+                    block: BlockRef::default(),
+                });
+            }
+            self.settle_in_memtables(&mut lookups, answers, &make);
+            while !lookups.is_empty() {
+                self.seek_once(&mut lookups, &candidates, answers, &make)?;
+            }
+        }
+        Ok(answers)
+    }
+
+    fn settle_in_memtables<R>(
+        &self,
+        lookups: &mut Vec<Lookup>,
+        answers: &mut [Option<R>],
+        make: impl Fn(&[u8]) -> R,
+    ) {
+        const _: () = assert!(GROUP_KEYS <= 64);
+        let mut likely = 0u64;
+        for memtable in &self.view.memtables {
+            for lookup in &*lookups {
+                likely |= u64::from(memtable.prefetch_record(lookup.hash)) << lookup.place;
+            }
+        }
+        if likely != 0 {
+            lookups.retain(|lookup| {
+                let answer = (likely >> lookup.place & 1 == 1)
+                    .then(|| self.ask_memtables(lookup.key, lookup.hash, &make));
+                answer.flatten().map(|answer| answers[lookup.place] = answer).is_none()
+            });
+        }
+    }
+
+    /// Takes each lookup through its next "maybe", and keeps those that this leaves unanswered.
+    fn seek_once<R>(
+        &self,
+        lookups: &mut Vec<Lookup>,
+        candidates: &[&Candidate],
+        answers: &mut [Option<R>],
+        make: impl Fn(&[u8]) -> R,
+    ) -> Result<()> {
+        let table = |lookup: &Lookup| &*candidates[lookup.candidates.start].stored.table;
+        for lookup in &mut *lookups {
+            while !lookup.candidates.is_empty() {
+                if candidates[lookup.candidates.start].may_contain(lookup.hash, lookup.counts)? {
+                    lookup.leaf = table(lookup).find_leaf(lookup.key)?;
+                    break;
+                }
+                lookup.candidates.start += 1;
+            }
+        }
+        lookups.retain(|lookup| !lookup.candidates.is_empty());
+        for lookup in &mut *lookups {
+            lookup.block = table(lookup).find_block(lookup.leaf, lookup.key)?;
+        }
+        for lookup in &*lookups {
+            table(lookup).prefetch_entry(lookup.block, lookup.hash);
+        }
+        for lookup in &mut *lookups {
+            let candidate = candidates[lookup.candidates.start];
+            let store_answer = |entry: skipstone_sstable::Entry| {
+                self.ask_entry(candidate, entry, &make).map(|answer| answers[lookup.place] = answer)
+            };
+            let found =
+                table(lookup).get_in(lookup.block, lookup.key, lookup.hash, store_answer)?;
+            candidate.count_seek(found.is_some(), lookup.counts);
+            lookup.candidates.start = match found {
+                Some(Some(())) => lookup.candidates.end,
+                _ => lookup.candidates.start + 1,
+            };
+        }
+        lookups.retain(|lookup| !lookup.candidates.is_empty());
+        Ok(())
+    }
+}

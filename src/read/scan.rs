@@ -1,0 +1,163 @@
+//! A scan: the live keys of a range, in one direction, out of a merge of all that may hold them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use skipstone_sstable::{Direction, Version};
+
+use super::merge::Merge;
+use super::source::Source;
+use super::{Reader, Time};
+use crate::error::Result;
+use crate::keys::KeyRange;
+use crate::version::tree::{Run, Tree};
+use crate::version::view::View;
+
+/// What to scan, and as of when.
+pub(crate) struct Query {
+    pub view: Arc<View>,
+    pub seq: u64,
+    pub time_ms: u64,
+    pub range: KeyRange,
+    /// Whether the range is all the keys that start with its `low`.
+    pub is_prefix: bool,
+    /// The partitions to leave out.
+    pub skips_partition: Vec<bool>,
+}
+
+impl Query {
+    pub fn new(reader: Reader, view: Arc<View>, range: KeyRange) -> Self {
+        Self {
+            view,
+            seq: reader.seq,
+            time_ms: reader.time.now_ms(),
+            range,
+            is_prefix: false,
+            skips_partition: Vec::new(),
+        }
+    }
+
+    fn trees(&self) -> impl Iterator<Item = &Tree> {
+        let version = &*self.view.version;
+        let tagged =
+            self.is_prefix.then(|| version.routing.partition_for_prefix(&self.range.low)).flatten();
+        let partitions = match tagged {
+            Some(partition) => partition..partition + 1,
+            None => {
+                version.routing.partitions_for_range(&self.range.low, self.range.high.as_deref())
+            }
+        };
+        partitions
+            .filter(|&partition| self.skips_partition.get(partition) != Some(&true))
+            .map(|partition| &*version.trees[partition])
+    }
+
+    /// The tables of `run` that may hold keys of the range.
+    fn tables(&self, tree: &Tree, run: &Run) -> Result<Range<usize>> {
+        let tables = run.overlapping(&self.range);
+        // If a prefix spans two tables, each has a bound that starts with it.
+        if self.is_prefix
+            && tables.len() == 1
+            && !run.tables[tables.start].table.may_contain_prefix(&self.range.low)?
+        {
+            tree.counts.mine().tables_skipped_by_prefix.add(1);
+            return Ok(0..0);
+        }
+        Ok(tables)
+    }
+
+    /// The memtables, and the runs that `wanted` accepts, merged from the start of the range.
+    pub fn merge(&self, direction: Direction, wanted: impl Fn(&Source) -> bool) -> Result<Merge> {
+        let mut sources = Vec::with_capacity(8);
+        if !self.range.is_empty() {
+            sources.extend(
+                self.view
+                    .memtables
+                    .iter()
+                    .flat_map(|memtable| Source::of_memtable(memtable, direction)),
+            );
+            for tree in self.trees() {
+                for run in tree.runs.iter().rev() {
+                    sources.extend(
+                        Source::of_run(run, self.tables(tree, run)?, direction).filter(&wanted),
+                    );
+                }
+            }
+        }
+        let from = match direction {
+            Direction::Forward => Some(self.range.low.as_slice()),
+            Direction::Backward => self.range.high.as_deref(),
+        };
+        Merge::new(sources, direction, from)
+    }
+}
+
+/// One end of a scan.
+pub(crate) struct Scan {
+    merge: Merge,
+    direction: Direction,
+    /// Whether the merge's top is the entry that was last returned.
+    stands: bool,
+}
+
+impl Scan {
+    pub fn new(query: &Query, direction: Direction) -> Result<Self> {
+        Ok(Self { merge: query.merge(direction, |_| true)?, direction, stands: false })
+    }
+
+    /// Moves to the next live key, and returns whether there is one.
+    #[inline(always)]
+    pub fn advance(&mut self, query: &Query) -> Result<bool> {
+        let reader =
+            Reader { view: &query.view, seq: query.seq, time: Time::Frozen(query.time_ms) };
+        loop {
+            if std::mem::take(&mut self.stands) {
+                self.merge.step_past_key()?;
+            }
+            let Some(source) = self.merge.top() else { return Ok(false) };
+            let (key, version) = source.entry_at(query.seq);
+            let is_in_range = match self.direction {
+                Direction::Forward => query.range.ends_after(key),
+                Direction::Backward => {
+                    query.range.low.is_empty() || query.range.low.as_slice() <= key
+                }
+            };
+            if !is_in_range {
+                return Ok(false);
+            }
+            match version {
+                Some(version) if reader.value_of(key, version).is_some() => {
+                    self.stands = true;
+                    return Ok(true);
+                }
+                _ => self.pass_over(query)?,
+            }
+        }
+    }
+
+    /// Deals with a top entry that is dead or too new to see.
+    #[inline(never)]
+    fn pass_over(&mut self, query: &Query) -> Result<()> {
+        let source = self.merge.top().expect("there is a top entry");
+        let (key, Some(version)) = source.entry_at(query.seq) else { return self.merge.step() };
+        // A run that is older than a range delete has nothing left in all of its range.
+        match query
+            .view
+            .covering(key, version.seq, query.seq)
+            .filter(|delete| source.is_older_than(delete.seq))
+        {
+            Some(delete) if self.direction == Direction::Forward => {
+                self.merge.skip_to(delete.range.high.as_deref())
+            }
+            Some(delete) => self.merge.skip_to(Some(&delete.range.low)),
+            None => self.merge.step_past_key(),
+        }
+    }
+
+    /// The entry that the last successful [`Scan::advance`] found.
+    #[inline(always)]
+    pub fn current(&self, query: &Query) -> Option<(&[u8], Version<'_>)> {
+        let (key, version) = self.merge.top().filter(|_| self.stands)?.entry_at(query.seq);
+        Some((key, version?))
+    }
+}

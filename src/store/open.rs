@@ -1,0 +1,241 @@
+//! Opening and closing: the lock, recovery, and following another process's writes.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+
+use super::settings::Settings;
+use super::{Store, background};
+use crate::clock::{Clock, SteadyClock};
+use crate::compaction::flush;
+use crate::directory::{Access, Directory, LOCK, LOG, MANIFEST};
+use crate::error::{Error, IoContext, Result};
+use crate::version::Catalog;
+use crate::version::manifest::Manifest;
+use crate::write::WriteLock;
+use crate::write::replay::{ReplayedLog, replay};
+
+/// An open store. Every handle that users hold shares one, and dropping the last closes it.
+pub(crate) struct OpenStore {
+    store: Arc<Store>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    threads: Vec<JoinHandle<()>>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl std::ops::Deref for OpenStore {
+    type Target = Store;
+
+    #[inline]
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl OpenStore {
+    pub fn open(
+        path: &Path,
+        access: Access,
+        settings: Settings,
+        clock: Arc<dyn Clock>,
+        create: bool,
+    ) -> Result<Self> {
+        // The process may change its directory while the store is open.
+        let path = std::path::absolute(path).doing("resolve", path)?;
+        let store = Arc::new(Store {
+            directory: Directory::new(&path, access, settings.table_memory_bytes),
+            settings,
+            clock: SteadyClock::new(clock),
+            sequences: Default::default(),
+            writer: Default::default(),
+            flushing: Default::default(),
+            catalog: Mutex::new(Some(Catalog::default())),
+            snapshots: Default::default(),
+            spaces: Default::default(),
+            work: Default::default(),
+        });
+        if store.directory.access.read_only {
+            store.work.refuse(Error::ReadOnly);
+            store.catch_up()?;
+            return Ok(Self { store, running: Mutex::new(None) });
+        }
+        let lock = lock(&store.directory, create)?;
+        store.recover()?;
+        let opened =
+            Self { store, running: Mutex::new(Some(Running { threads: Vec::new(), _lock: lock })) };
+        background::start(
+            &opened.store,
+            &mut opened.running.lock().as_mut().expect("it was just set").threads,
+        )?;
+        Ok(opened)
+    }
+
+    /// Makes every write durable, ends the threads and frees the lock. A second call does nothing.
+    pub fn close(&self) -> Result<()> {
+        let mut running = self.running.lock();
+        let unreported = self.work.refuse(Error::Closed);
+        let mut result = Ok(());
+        if let Some(running) = running.as_mut() {
+            self.work.set_cancelled(true);
+            running.threads.drain(..).for_each(|thread| drop(thread.join()));
+            result = self.seal();
+        }
+        *self.catalog.lock() = None;
+        self.spaces().iter().for_each(|space| space.end(Error::Closed));
+        self.directory.release();
+        *running = None;
+        result.and(unreported.map_or(Ok(()), Err))
+    }
+}
+
+impl Drop for OpenStore {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!(%error, "the store did not close cleanly");
+        }
+    }
+}
+
+/// Takes the lock, and makes sure that there is a manifest.
+fn lock(directory: &Directory, create: bool) -> Result<Box<dyn Send + Sync>> {
+    let is_there =
+        directory.names()?.is_some_and(|names| names.iter().any(|name| name == MANIFEST));
+    if !is_there && create {
+        directory.create_all()?;
+    } else if !is_there {
+        Manifest::read_existing(directory)?;
+    }
+    let path = directory.path.join(LOCK);
+    let lock = match directory.fs().lock(&path) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(Error::Locked { path }),
+        locked => locked.doing("lock", &path)?,
+    };
+    if !is_there && Manifest::read(directory)?.is_none() {
+        Manifest { next_file_number: 1, ..Default::default() }.write(directory)?;
+    }
+    Ok(lock)
+}
+
+impl Store {
+    /// Reads the store as it is on disk, and shows it to readers. Changes no file.
+    fn load(&self, manifest: &Manifest) -> Result<Vec<ReplayedLog>> {
+        let mut current = self.catalog.lock();
+        let current = current.as_mut().ok_or(Error::Closed)?;
+        let mut catalog = Catalog::open(&self.directory, manifest, current)?;
+        let logs = replay(&self.directory, manifest, self.settings.memtable_bytes)?;
+        let resident_bytes = catalog.fit_in_memory(self.settings.table_memory_bytes)?;
+        let last_seq = logs.last().map_or(catalog.flushed_seq, |log| log.generation.last_seq);
+        let floor_seq =
+            if self.directory.access.read_only { last_seq } else { catalog.flushed_seq };
+        self.clock.at_least(manifest.time_ms);
+        self.install(&catalog, resident_bytes, |id, _| {
+            (
+                logs.iter().rev().filter_map(|log| log.generation.memtable(id).cloned()).collect(),
+                floor_seq,
+            )
+        });
+        self.sequences.settle(last_seq);
+        *current = catalog;
+        Ok(logs)
+    }
+
+    /// Brings a read-only store up to what its writer has logged.
+    pub fn catch_up(&self) -> Result<()> {
+        let _one_at_a_time = self.writer.lock();
+        beside_writer(&self.directory, |manifest| self.load(manifest).map(drop))
+    }
+
+    fn recover(&self) -> Result<()> {
+        let directory = &self.directory;
+        let manifest = Manifest::read_existing(directory)?;
+        let logs = self.load(&manifest)?;
+        // All is readable, so now files may change. The last process may have died between renaming
+        // the manifest and syncing its name, and nothing may be removed on the word of such a one.
+        directory.sync()?;
+        directory.use_numbers_from(manifest.next_file_number);
+        let mut listed: HashSet<_> =
+            manifest.logs.iter().map(|log| directory.file_path(log.number, LOG)).collect();
+        listed.extend(
+            self.catalog.lock().iter().flat_map(Catalog::tables).map(|table| table.name.path()),
+        );
+        for (number, path) in
+            directory.numbered_files()?.into_iter().filter(|file| !listed.contains(&file.1))
+        {
+            directory.use_numbers_from(number.saturating_add(1));
+            directory.discard(&path);
+        }
+        let mut lock = WriteLock::from_guard(self, self.writer.lock());
+        for log in logs {
+            lock.freeze();
+            let (log, generation) = log.resume(directory)?;
+            self.sequences.add_log(log.log.clone());
+            lock.writer.active = Some((log, generation));
+        }
+        Ok(())
+    }
+
+    /// Leaves the files so that the next opening is quick, and takes any flaw in them for damage.
+    fn seal(&self) -> Result<()> {
+        let mut lock = WriteLock::from_guard(self, self.writer.lock());
+        self.work.check_not_failed()?;
+        self.work.set_cancelled(false);
+        if lock
+            .writer
+            .active
+            .as_ref()
+            .is_some_and(|(_, active)| active.cost_bytes > self.settings.memtable_bytes / 16)
+        {
+            lock.freeze();
+        }
+        let mut flushed = Ok(());
+        while flushed.is_ok()
+            && let Some(generation) = self.work.oldest_frozen()
+        {
+            flushed = flush::flush(self, &generation);
+            self.work.finish_flush();
+        }
+        self.work.set_cancelled(true);
+        if let Some((mut log, _)) = lock.writer.active.take() {
+            log.trim()?;
+        }
+        self.sync_through(self.sequences.logged())?;
+        if self
+            .catalog
+            .lock()
+            .as_ref()
+            .is_some_and(|catalog| catalog.durable_seq < self.sequences.durable())
+        {
+            self.publish(|_| Ok(()))?;
+        }
+        flushed
+    }
+}
+
+/// Runs `read` on the files that the manifest lists, while another process may be replacing them.
+///
+/// A failure counts only if the manifest is still the same afterwards and the failure repeats.
+pub(crate) fn beside_writer<R>(
+    directory: &Directory,
+    mut read: impl FnMut(&Manifest) -> Result<R>,
+) -> Result<R> {
+    let mut failed_on = None;
+    loop {
+        let manifest = Manifest::read_existing(directory)?;
+        let identity = manifest.encode();
+        match read(&manifest) {
+            Err(Error::Damaged { .. }) if failed_on.as_ref() != Some(&identity) => {
+                failed_on = Some(identity)
+            }
+            Err(Error::Damaged { .. })
+                if Manifest::read_existing(directory)?.encode() != identity => {}
+            result => return result,
+        }
+    }
+}

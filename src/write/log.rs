@@ -1,0 +1,164 @@
+//! The log: one record for each batch, so that a batch is atomic across keyspaces and partitions.
+//!
+//! ```text
+//! log    = header (24) | record...
+//! record = checksum (4) | length (4) | payload checksum (4) | first sequence (8)
+//!          | durable sequence (8) | payload
+//! ```
+//!
+//! The durable sequence is a witness: every write up to it had been synced when the record was
+//! written. Recovery uses it to tell damage from the torn tail that a crash leaves.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use skipstone_sstable::codec::{Decoder, checksum};
+
+use crate::directory::{self, Directory, FileId, LOG};
+use crate::error::{Error, IoContext, Result};
+use crate::fs::WritableFile;
+
+pub(crate) const FILE_HEADER_BYTES: usize = 24;
+pub(crate) const RECORD_HEADER_BYTES: usize = 28;
+const MAGIC: &[u8; 8] = b"SKIPLOG\n";
+/// The file is extended with zeros in steps, since a sync that changes its length is slower.
+const EXTEND_BYTES: u64 = 256 << 10;
+
+/// An open log, which one thread may sync while another appends.
+pub(crate) struct LogFile {
+    pub id: FileId,
+    path: PathBuf,
+    file: Box<dyn WritableFile>,
+    sync_failure: Mutex<Option<Error>>,
+}
+
+impl LogFile {
+    /// A failed sync may have thrown its bytes away, and a second try would wrongly succeed.
+    pub fn sync(&self) -> Result<()> {
+        let mut failure = self.sync_failure.lock();
+        if failure.is_none() {
+            *failure = self.file.sync().doing("sync", &self.path).err();
+        }
+        failure.clone().map_or(Ok(()), |error| Err(Error::NeedsReopen(error.into())))
+    }
+}
+
+/// Appends records to a log.
+pub(crate) struct LogWriter {
+    pub log: Arc<LogFile>,
+    end: u64,
+    file_len: u64,
+}
+
+impl LogWriter {
+    /// Creates a log whose header is durable. It counts once the manifest lists it.
+    pub fn create(directory: &Directory) -> Result<Self> {
+        let (id, file) = directory.create_file(LOG)?;
+        let path = directory.file_path(id.number, LOG);
+        let header = directory::frame(MAGIC, &id.id.to_le_bytes());
+        let written = file.write_at(&header, 0).and_then(|()| file.sync());
+        written.doing("write", &path).inspect_err(|_| directory.discard(&path))?;
+        Ok(Self::at(id, path, file, header.len()))
+    }
+
+    /// Reopens a log to append after `bytes[..end]`, and makes those durable.
+    ///
+    /// Bytes past `witnessed` may be only in the page cache, even marked as clean if a sync once
+    /// failed, so they are written again.
+    pub fn resume(
+        directory: &Directory,
+        id: FileId,
+        bytes: &[u8],
+        witnessed: usize,
+        end: usize,
+    ) -> Result<Self> {
+        let path = directory.file_path(id.number, LOG);
+        let file = directory.fs().reopen(&path).doing("open", &path)?;
+        if witnessed < bytes.len() {
+            file.write_at(&bytes[witnessed..end], witnessed as u64).doing("write", &path)?;
+            file.set_len(end as u64).doing("truncate", &path)?;
+            file.sync().doing("sync", &path)?;
+        }
+        Ok(Self::at(id, path, file, end))
+    }
+
+    fn at(id: FileId, path: PathBuf, file: Box<dyn WritableFile>, end: usize) -> Self {
+        let log = LogFile { id, path, file, sync_failure: Mutex::default() };
+        Self { log: Arc::new(log), end: end as u64, file_len: end as u64 }
+    }
+
+    /// Fills in the header of `record` and writes it. After an error the log is as it was.
+    pub fn append(&mut self, record: &mut [u8], first_seq: u64, durable_seq: u64) -> Result<()> {
+        let seed = self.log.id.id.wrapping_add(self.end);
+        let (header, payload) = record.split_at_mut(RECORD_HEADER_BYTES);
+        header[4..8].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        header[8..12].copy_from_slice(&checksum(seed, payload).to_le_bytes());
+        header[12..20].copy_from_slice(&first_seq.to_le_bytes());
+        header[20..].copy_from_slice(&durable_seq.to_le_bytes());
+        let sum = checksum(seed, &header[4..]);
+        header[..4].copy_from_slice(&sum.to_le_bytes());
+
+        let LogFile { path, file, .. } = &*self.log;
+        let end = self.end + record.len() as u64;
+        if end > self.file_len {
+            file.set_len(end + EXTEND_BYTES).doing("extend", path)?;
+            self.file_len = end + EXTEND_BYTES;
+        }
+        if let Err(error) = file.write_at(record, self.end).doing("write", path) {
+            // What was written must be gone for good before another batch takes its numbers.
+            return Err(if self.trim().is_ok() { error } else { Error::NeedsReopen(error.into()) });
+        }
+        self.end = end;
+        Ok(())
+    }
+
+    /// Durably cuts off whatever follows the last record.
+    pub fn trim(&mut self) -> Result<()> {
+        if self.file_len > self.end {
+            self.log.file.set_len(self.end).doing("truncate", &self.log.path)?;
+            self.file_len = self.end;
+            self.log.sync()?;
+        }
+        Ok(())
+    }
+}
+
+/// A record whose checksums hold.
+pub(crate) struct Record<'a> {
+    pub start: usize,
+    pub first_seq: u64,
+    pub durable_seq: u64,
+    pub payload: &'a [u8],
+}
+
+impl Record<'_> {
+    pub fn end(&self) -> usize {
+        self.start + RECORD_HEADER_BYTES + self.payload.len()
+    }
+}
+
+pub(crate) fn check_header(path: &Path, id: FileId, bytes: &[u8]) -> Result<()> {
+    let header = bytes.get(..FILE_HEADER_BYTES).unwrap_or_default();
+    if directory::unframe(path, MAGIC, header, |input| input.u64())? != id.id {
+        return Err(Error::damaged(path, 0, "it is not the log that the manifest lists"));
+    }
+    Ok(())
+}
+
+/// Every whole record of a log, in order, those that lie beyond a bad stretch included.
+pub(crate) fn records(id: FileId, bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    let record_at = move |start: usize| {
+        let seed = id.id.wrapping_add(start as u64);
+        let mut input = Decoder::new(&bytes[start..]);
+        let (header_sum, header) = (input.u32()?, input.rest().get(..RECORD_HEADER_BYTES - 4)?);
+        let (len, payload_sum) = (input.u32().filter(|&len| len > 0)?, input.u32()?);
+        let (first_seq, durable_seq) = (input.u64()?, input.u64()?);
+        let payload = input.take(len as usize)?;
+        let is_whole =
+            header_sum == checksum(seed, header) && payload_sum == checksum(seed, payload);
+        is_whole.then_some(Record { start, first_seq, durable_seq, payload })
+    };
+    let next_from = move |start| (start..bytes.len()).find_map(record_at);
+    std::iter::successors(next_from(FILE_HEADER_BYTES), move |record| next_from(record.end()))
+}

@@ -1,0 +1,153 @@
+//! The operations of a batch, encoded once: the same bytes go to the log and into the memtables.
+//!
+//! ```text
+//! put           = 0 | keyspace | key | value
+//! delete        = 1 | keyspace | key
+//! expiring put  = 2 | keyspace | key | expiry | value
+//! range delete  = 3 | keyspace | low | high
+//! ```
+
+use skipstone_sstable::Version;
+use skipstone_sstable::codec::{Decoder, put_bytes, put_varint};
+
+use super::log::RECORD_HEADER_BYTES;
+use crate::error::Result;
+use crate::keys::KeyRange;
+use crate::limits::{self, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use crate::memtable::ENTRY_OVERHEAD_BYTES;
+
+const PUT: u8 = 0;
+const DELETE: u8 = 1;
+const EXPIRING_PUT: u8 = 2;
+const RANGE_DELETE: u8 = 3;
+
+/// What a range delete takes in a memtable, beyond copies of its bounds.
+const RANGE_OVERHEAD_BYTES: usize = 512;
+
+/// One operation on a keyspace.
+pub(crate) enum Op<'a> {
+    /// A put, or with no value a delete. The sequence number is given at commit.
+    Set(&'a [u8], Version<'a>),
+    DeleteRange(KeyRange),
+}
+
+impl<'a> Op<'a> {
+    pub fn put(key: &'a [u8], value: &'a [u8], expires_ms: Option<u64>) -> Self {
+        Self::Set(key, Version { seq: 0, value: Some(value), expires_ms })
+    }
+
+    pub fn delete(key: &'a [u8]) -> Self {
+        Self::Set(key, Version::delete(0))
+    }
+
+    /// The most that it takes in a memtable, and in the log.
+    #[inline]
+    pub fn cost_bytes(&self) -> usize {
+        match self {
+            Self::Set(key, version) => {
+                key.len() + version.value.map_or(0, <[u8]>::len) + ENTRY_OVERHEAD_BYTES
+            }
+            Self::DeleteRange(KeyRange { low, high }) => {
+                3 * (low.len() + high.as_ref().map_or(0, Vec::len)) + RANGE_OVERHEAD_BYTES
+            }
+        }
+    }
+
+    #[inline]
+    pub fn check_limits(&self) -> Result<()> {
+        match self {
+            Self::Set(key, version) => {
+                limits::check("a key", key.len(), MAX_KEY_BYTES)?;
+                limits::check("a value", version.value.map_or(0, <[u8]>::len), MAX_VALUE_BYTES)
+            }
+            Self::DeleteRange(KeyRange { low, high }) => {
+                let longest = low.len().max(high.as_ref().map_or(0, Vec::len));
+                // An inclusive bound is held as the next key, which is one byte longer.
+                limits::check("a range's bound", longest.saturating_sub(1), MAX_KEY_BYTES)
+            }
+        }
+    }
+
+    #[inline]
+    fn decode(input: &mut Decoder<'a>) -> Option<(u32, Self)> {
+        let (kind, keyspace) = (input.u8()?, input.varint()?.try_into().ok()?);
+        let op = match kind {
+            PUT => Self::put(input.bytes()?, input.bytes()?, None),
+            DELETE => Self::delete(input.bytes()?),
+            EXPIRING_PUT => {
+                let (key, expires_ms) = (input.bytes()?, input.varint()?);
+                Self::put(key, input.bytes()?, Some(expires_ms))
+            }
+            RANGE_DELETE => Self::DeleteRange(KeyRange::decode(input)?),
+            _ => return None,
+        };
+        Some((keyspace, op))
+    }
+}
+
+/// Each operation of a log record's payload, with its keyspace's ID. `None` is one that does not
+/// decode.
+#[inline]
+pub(crate) fn decode(payload: &[u8]) -> impl Iterator<Item = Option<(u32, Op<'_>)>> {
+    let mut input = Decoder::new(payload);
+    std::iter::from_fn(move || (!input.rest().is_empty()).then(|| Op::decode(&mut input)))
+}
+
+/// Encoded operations, behind room for a log record's header.
+#[derive(Default)]
+pub(crate) struct Ops {
+    record: Vec<u8>,
+    pub count: u64,
+    pub cost_bytes: usize,
+}
+
+impl Ops {
+    /// Adds `op`, unless it is past a limit.
+    #[inline]
+    pub fn push(&mut self, keyspace: u32, op: &Op) -> Result<()> {
+        op.check_limits()?;
+        let cost_bytes = self.cost_bytes + op.cost_bytes();
+        limits::check("a batch", cost_bytes, MAX_BATCH_BYTES)?;
+        let out = &mut self.record;
+        if out.is_empty() {
+            out.extend_from_slice(&[0; RECORD_HEADER_BYTES]);
+        }
+        match op {
+            Op::Set(key, Version { value, expires_ms, .. }) => {
+                out.push(value.map_or(DELETE, |_| expires_ms.map_or(PUT, |_| EXPIRING_PUT)));
+                put_varint(out, keyspace.into());
+                put_bytes(out, key);
+                if let Some(value) = value {
+                    expires_ms.inspect(|&time| put_varint(out, time));
+                    put_bytes(out, value);
+                }
+            }
+            Op::DeleteRange(range) if range.is_empty() => return Ok(()),
+            Op::DeleteRange(range) => {
+                out.push(RANGE_DELETE);
+                put_varint(out, keyspace.into());
+                range.encode(out);
+            }
+        }
+        (self.count, self.cost_bytes) = (self.count + 1, cost_bytes);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (u32, Op<'_>)> {
+        decode(self.record.get(RECORD_HEADER_BYTES..).unwrap_or_default()).flatten()
+    }
+
+    /// The log record, with its header still to be filled in.
+    pub fn record(&mut self) -> &mut [u8] {
+        &mut self.record
+    }
+
+    /// Empties it, and keeps its memory unless that is a lot.
+    #[inline]
+    pub fn clear(&mut self) {
+        (self.count, self.cost_bytes) = (0, 0);
+        self.record.clear();
+        self.record.shrink_to(64 << 10);
+    }
+}
