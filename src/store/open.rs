@@ -202,16 +202,18 @@ impl Store {
             self.work.finish_flush();
         }
         self.work.set_cancelled(true);
-        if let Some((mut log, _)) = lock.writer.active.take() {
+        // The manifest also holds the time, so that what has expired stays so if the clock runs back.
+        let mut has_expiry = false;
+        if let Some((mut log, active)) = lock.writer.active.take() {
+            has_expiry = active.members().any(|(_, member)| member.expiring > 0);
             log.trim()?;
         }
         self.sync_through(self.sequences.logged())?;
-        if self
-            .catalog
-            .lock()
-            .as_ref()
-            .is_some_and(|catalog| catalog.durable_seq < self.sequences.durable())
-        {
+        let is_outdated = |catalog: &Catalog| {
+            catalog.durable_seq < self.sequences.durable()
+                || catalog.tables().any(|each| each.table.properties().expiring > 0)
+        };
+        if has_expiry || self.catalog.lock().as_ref().is_some_and(is_outdated) {
             self.publish(|_| Ok(()))?;
         }
         flushed

@@ -27,7 +27,7 @@ pub(crate) struct Generation {
 pub(crate) struct Member {
     pub writer: MemtableWriter,
     deletes: u64,
-    expiring: u64,
+    pub expiring: u64,
     expiry_sum_ms: u128,
 }
 

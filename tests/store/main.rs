@@ -1,0 +1,16 @@
+//! Scenarios that use the store as its users do. They share one binary, which links faster.
+
+mod support;
+
+mod api;
+mod auto_filters;
+mod budget;
+mod conditional;
+mod ingest;
+mod kill;
+mod model;
+mod prefix_filters;
+mod read_only;
+mod reclaim;
+mod seeks;
+mod sharding;

@@ -1,0 +1,99 @@
+//! Disk space comes back after deletes and expiry, without a call to `compact`.
+
+use std::time::Duration;
+
+use skipstone::fs::{Call, MemoryFs};
+use skipstone::{Db, Keyspace, KeyspaceOptions, ManualClock, ReadMode};
+
+use crate::support::{builder, count_table_calls, fill, keys, table_files};
+
+const KEYS: u64 = 30_000;
+
+fn loaded(disk: &MemoryFs, clock: &ManualClock, options: KeyspaceOptions) -> (Db, Keyspace, u64) {
+    let db = builder(disk)
+        .clock(clock.clone())
+        .read_mode(ReadMode::Pread)
+        .memtable_bytes(32 << 10)
+        .open()
+        .unwrap();
+    let keyspace = db.keyspace_with("k", options).unwrap();
+    fill(&db, &keyspace, 0..KEYS);
+    db.flush().and_then(|()| db.wait_until_idle()).unwrap();
+    let bytes = keyspace.stats().disk_bytes;
+    (db, keyspace, bytes)
+}
+
+/// Waits, without asking the store for anything, until the background threads have shrunk it.
+fn wait_for_shrinking(keyspace: &Keyspace, most_bytes: u64) {
+    let has_shrunk = |_| {
+        std::thread::sleep(Duration::from_millis(20));
+        keyspace.stats().disk_bytes <= most_bytes
+    };
+    assert!((0..3000).any(has_shrunk), "{:?}", keyspace.stats());
+}
+
+#[test]
+fn after_point_deletes() {
+    let (_db, keyspace, bytes) =
+        loaded(&MemoryFs::default(), &ManualClock::default(), KeyspaceOptions::default());
+    keys(KEYS / 10..KEYS).iter().for_each(|key| keyspace.remove(key).unwrap());
+    wait_for_shrinking(&keyspace, bytes / 5);
+    assert_eq!(keyspace.iter().count() as u64, KEYS / 10);
+}
+
+#[test]
+fn after_a_range_delete_which_itself_reads_nothing() {
+    let disk = MemoryFs::default();
+    let (db, keyspace, bytes) = loaded(&disk, &ManualClock::default(), KeyspaceOptions::default());
+    db.pause_compaction();
+    let reads = count_table_calls(&disk, Call::Read);
+    keyspace.remove_range(..[0xe0]).unwrap();
+    assert_eq!(reads(), 0);
+    assert!(keyspace.iter().next().unwrap().unwrap().0[0] >= 0xe0);
+    assert!(reads() <= 4 * keyspace.stats().levels.len() as u64, "a scan jumps over the range");
+    db.resume_compaction();
+    wait_for_shrinking(&keyspace, bytes / 5);
+}
+
+#[test]
+fn after_expiry_by_the_keyspace_default() {
+    let (clock, ttl) = (ManualClock::default(), Duration::from_secs(60));
+    let (db, keyspace, bytes) =
+        loaded(&MemoryFs::default(), &clock, KeyspaceOptions::default().default_ttl(ttl));
+    let snapshot = db.snapshot();
+    clock.advance(ttl);
+    db.wait_until_idle().unwrap();
+    assert_eq!((keyspace.iter().count(), keyspace.stats().disk_bytes), (0, bytes));
+    assert_eq!(snapshot.iter(&keyspace).count() as u64, KEYS);
+    drop(snapshot);
+    wait_for_shrinking(&keyspace, 0);
+}
+
+#[test]
+fn after_clearing_and_after_dropping() {
+    let disk = MemoryFs::default();
+    let (db, keyspace, _) =
+        loaded(&disk, &ManualClock::default(), KeyspaceOptions::default().partitions(4));
+    keyspace.clear().and_then(|()| db.wait_until_idle()).unwrap();
+    assert_eq!((table_files(&disk), keyspace.stats().range_deletes), (0, 0));
+
+    fill(&db, &keyspace, 0..KEYS);
+    assert!(db.drop_keyspace("k").unwrap());
+    db.wait_until_idle().unwrap();
+    assert_eq!(table_files(&disk), 0);
+}
+
+#[test]
+fn expired_keys_stay_expired_when_the_clock_runs_back() {
+    let (disk, clock) = (MemoryFs::default(), ManualClock::default());
+    let db = builder(&disk).clock(clock.clone()).open().unwrap();
+    db.keyspace("k").unwrap().insert_with_ttl("key", "", Duration::from_secs(1)).unwrap();
+    db.close().unwrap();
+    clock.advance(Duration::from_secs(1));
+    for clock in [clock, ManualClock::default()] {
+        assert_eq!(
+            builder(&disk).clock(clock).open().unwrap().keyspace("k").unwrap().get("key").unwrap(),
+            None
+        );
+    }
+}
