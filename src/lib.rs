@@ -68,3 +68,11 @@ pub use skipstone_filter::Target;
 pub use skipstone_shard::Routing;
 pub use skipstone_sstable::{Compression, PrefixRule};
 pub use value::{Key, Value};
+
+/// The manual's examples run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/filters.md")]
+#[doc = include_str!("../docs/sharding.md")]
+struct Manual;
