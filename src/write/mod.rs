@@ -88,8 +88,7 @@ impl<'a> WriteLock<'a> {
     #[inline]
     fn finish(self, count: u64, durability: Durability) -> Result<()> {
         let (store, last) = (self.store, self.store.sequences.logged());
-        let needs_no_sync = count == 0 || durability == Durability::Buffered;
-        if needs_no_sync && store.sequences.try_show(last + 1 - count, last) {
+        if durability == Durability::Buffered && store.sequences.try_show(last + 1 - count, last) {
             return Ok(());
         }
         drop(self);

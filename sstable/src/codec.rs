@@ -3,6 +3,10 @@
 /// The low 32 bits of XXH3. The seed says where the bytes belong, so misplaced bytes fail too.
 #[inline]
 pub fn checksum(seed: u64, bytes: &[u8]) -> u32 {
+    // A fuzzer cannot guess checksums, and would test nothing behind them.
+    if cfg!(fuzzing) {
+        return 0;
+    }
     xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed) as u32
 }
 
