@@ -22,6 +22,19 @@ pub fn harmless(bytes: &[u8]) -> String {
     escape_with(bytes, |character| (character == '\t').then_some("\t"))
 }
 
+/// The same JSON, with `\u` escapes for the invisible characters that JSON lets through.
+pub(crate) fn harmless_json(json: &str) -> String {
+    let mut text = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character != '\n' && is_invisible(character) {
+            text += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
 /// The start of `bytes`, escaped and in quotes, for a message.
 pub fn quoted(bytes: &[u8]) -> String {
     let ellipsis = if bytes.len() > QUOTED_BYTES { "..." } else { "" };

@@ -4,11 +4,9 @@
 //! and print its keys the same way unasked, and refuse digests of another length.
 
 use anyhow::{Result, bail};
+use skipstone::limits::MAX_KEY_BYTES;
 
-use crate::escape::quoted;
-
-/// The longest key that a store takes.
-const MAX_KEY_BYTES: usize = u16::MAX as usize;
+use crate::escape::{escaped, quoted};
 
 /// Marks metadata as ours, since a library user may keep their own there.
 const MAGIC: &[u8] = b"skf1";
@@ -24,6 +22,23 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    /// `bytes` for a report: hex, or text with its control codes escaped.
+    pub fn show(self, bytes: &[u8]) -> String {
+        match self {
+            Self::Text => escaped(bytes),
+            Self::Hex => const_hex::encode(bytes),
+        }
+    }
+
+    /// `bytes` for JSON, exactly. Text that is not UTF-8 becomes `{"hex": "..."}`.
+    pub fn json(self, bytes: &[u8]) -> serde_json::Value {
+        match (self, str::from_utf8(bytes)) {
+            (Self::Text, Ok(text)) => text.into(),
+            (Self::Text, Err(_)) => serde_json::json!({"hex": const_hex::encode(bytes)}),
+            (Self::Hex, _) => const_hex::encode(bytes).into(),
+        }
+    }
+
     /// The bytes that a command-line argument stands for.
     pub fn decode(self, argument: &std::ffi::OsStr) -> Result<Vec<u8>> {
         let text = argument.as_encoded_bytes();
@@ -57,13 +72,19 @@ impl EncodingArgs {
         }
     }
 
-    /// The format to read in. Hex can spell any text key, but text would never match a hex key.
+    /// The format to read in. Hex may spell text keys, but digests must be read as they were loaded.
     pub fn for_input(self, remembered: Option<KeyFormat>) -> Result<KeyFormat> {
         if self.keys == Some(Encoding::Text)
             && remembered.is_some_and(|format| format.keys == Encoding::Hex)
         {
             bail!(
                 "the keys here were loaded as hex, so text would never match them; leave out --keys text"
+            );
+        }
+        if self.keys == Some(Encoding::Hex) && remembered.is_some_and(|format| format.text_digests)
+        {
+            bail!(
+                "the digests here were loaded as text, so hex would never match them; leave out --keys hex"
             );
         }
         Ok(self.for_output(remembered))
@@ -79,22 +100,24 @@ pub struct KeyFormat {
     pub values: Option<Encoding>,
     /// The length in bytes of every key, when the keys are digests.
     pub key_length: Option<usize>,
+    /// Whether digests were loaded as text, at the user's word.
+    pub text_digests: bool,
 }
 
 impl KeyFormat {
     /// The eight bytes to keep as a keyspace's or filter file's metadata.
     pub fn to_metadata(self) -> Vec<u8> {
         let letter = |encoding| if encoding == Encoding::Hex { b'h' } else { b't' };
+        let keys = if self.text_digests { b'd' } else { letter(self.keys) };
         let length = self.key_length.and_then(|length| u16::try_from(length).ok()).unwrap_or(0);
-        [MAGIC, &[letter(self.keys), self.values.map_or(b'-', letter)], &length.to_le_bytes()]
-            .concat()
+        [MAGIC, &[keys, self.values.map_or(b'-', letter)], &length.to_le_bytes()].concat()
     }
 
     /// Reads what [`to_metadata`](Self::to_metadata) wrote. `None` for any other bytes.
     pub fn from_metadata(metadata: &[u8]) -> Option<Self> {
         let &[keys, values, low, high] = metadata.strip_prefix(MAGIC)? else { return None };
         let encoding = |letter| match letter {
-            b't' => Some(Encoding::Text),
+            b't' | b'd' => Some(Encoding::Text),
             b'h' => Some(Encoding::Hex),
             _ => None,
         };
@@ -103,12 +126,17 @@ impl KeyFormat {
             keys: encoding(keys)?,
             values: encoding(values),
             key_length: (length > 0).then_some(length),
+            text_digests: keys == b'd',
         })
     }
 
     /// What to remember once keys in this format have joined others: the first choices stand.
     pub fn merged_into(self, remembered: Option<Self>) -> Self {
-        remembered.map_or(self, |old| Self { values: old.values.or(self.values), ..old })
+        remembered.map_or(self, |old| Self {
+            values: old.values.or(self.values),
+            text_digests: old.text_digests || self.text_digests,
+            ..old
+        })
     }
 
     /// Decodes and checks a key given on the command line.
@@ -196,8 +224,18 @@ mod tests {
     fn formats_survive_as_metadata() {
         for format in [
             KeyFormat::default(),
-            KeyFormat { keys: Encoding::Hex, values: None, key_length: Some(20) },
-            KeyFormat { keys: Encoding::Text, values: Some(Encoding::Hex), key_length: None },
+            KeyFormat {
+                keys: Encoding::Hex,
+                values: None,
+                key_length: Some(20),
+                text_digests: false,
+            },
+            KeyFormat {
+                keys: Encoding::Text,
+                values: Some(Encoding::Hex),
+                key_length: None,
+                text_digests: true,
+            },
         ] {
             assert_eq!(KeyFormat::from_metadata(&format.to_metadata()), Some(format));
         }

@@ -3,10 +3,22 @@
 //! This library exists so that the two programs, their tests and their benchmarks share code. It
 //! is not a stable interface.
 
-// Reading users' keys.
+// The two programs. Start here.
+pub mod cli;
+pub mod sstdump;
+
+// The commands of `skipstone`.
+pub mod check;
+mod routing;
+pub mod seeks;
+mod store;
+
+// Reading arguments and key files.
+mod bounds;
 pub mod format;
 pub mod keyfile;
 mod strings;
+mod units;
 
 // Printing.
 pub mod escape;
@@ -14,5 +26,5 @@ pub mod output;
 pub mod progress;
 pub mod report;
 
-// The commands.
-pub mod check;
+// Leaving nothing behind.
+mod cleanup;

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::escape::{escaped, harmless};
+use crate::escape::{escaped, harmless, harmless_json};
 use crate::format::Encoding;
 
 /// How a command ended, short of an error.
@@ -27,6 +27,14 @@ impl Status {
     pub fn found(anything: bool) -> Self {
         if anything { Self::Done } else { Self::NothingFound }
     }
+}
+
+/// `--json`, for any command that prints a report.
+#[derive(clap::Args, Clone, Copy, Debug)]
+pub struct JsonFlag {
+    /// Print the report as JSON
+    #[arg(long = "json")]
+    pub wanted: bool,
 }
 
 /// Buffered standard output.
@@ -67,8 +75,29 @@ impl Output {
 
     /// Writes a report as JSON.
     pub fn json(&mut self, report: &impl serde::Serialize) -> Result<()> {
-        writeln!(self, "{}", serde_json::to_string_pretty(report)?)?;
-        Ok(())
+        self.json_text(&serde_json::to_string_pretty(report)?)
+    }
+
+    /// Writes one record of a stream as a line of JSON.
+    pub fn json_line(&mut self, record: &impl serde::Serialize) -> Result<()> {
+        self.json_text(&serde_json::to_string(record)?)
+    }
+
+    /// Writes a shell's completion script for `program`.
+    pub(crate) fn completions(
+        &mut self,
+        shell: clap_complete::Shell,
+        mut program: clap::Command,
+    ) -> Result<Status> {
+        // The generator panics if it can't write, so it must not meet a closed pipe.
+        let (name, mut script) = (program.get_name().to_owned(), Vec::new());
+        clap_complete::generate(shell, &mut program, name, &mut script);
+        self.write_all(&script)?;
+        Ok(Status::Done)
+    }
+
+    fn json_text(&mut self, json: &str) -> Result<()> {
+        Ok(writeln!(self, "{}", harmless_json(json))?)
     }
 }
 

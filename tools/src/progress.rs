@@ -28,6 +28,12 @@ impl Progress {
         Self::with_template(label, None, "{spinner} {msg} {elapsed}")
     }
 
+    /// Shows a [`spinner`](Self::spinner) while `work` runs.
+    pub fn during<T>(label: &str, work: impl FnOnce() -> T) -> T {
+        let _spinner = Self::spinner(label);
+        work()
+    }
+
     fn new(label: &str, total: Option<u64>, done: &str, rate: &str) -> Self {
         let template = match total {
             Some(_) => format!("{{msg}} {{wide_bar}} {done}, {rate}, {{eta}} left"),

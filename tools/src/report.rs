@@ -1,8 +1,12 @@
 //! Numbers, bars and aligned columns, for reports that people read.
 
 use std::fmt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use skipstone::{Explanation, Keyspace};
 
 use crate::escape::harmless;
+use crate::format::Encoding;
 
 /// `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -30,6 +34,15 @@ pub fn percent(share: f64) -> String {
     format!("{percent:.decimals$}%")
 }
 
+/// Milliseconds since the Unix epoch, as a time in UTC.
+pub fn time(milliseconds: u64) -> String {
+    const YEAR_10000_MS: u64 = 253_402_300_800_000;
+    if milliseconds >= YEAR_10000_MS {
+        return "after the year 9999".to_owned();
+    }
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(milliseconds)).to_string()
+}
+
 /// `part / whole`, and 0 where there is no whole.
 pub fn ratio(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
@@ -38,6 +51,26 @@ pub fn ratio(part: u64, whole: u64) -> f64 {
 /// A bar of up to 24 characters. Anything above nothing shows.
 pub fn bar(share: f64) -> String {
     "█".repeat((24.0 * share.clamp(0.0, 1.0)).ceil() as usize)
+}
+
+/// The last line of a verification. The figures are those of the tables that are whole.
+pub(crate) fn verdict(damaged_files: usize, tables: u64, entries: u64, bytes: u64) -> String {
+    let whole = format!("{}, {}, {}", plural(tables, "table"), plural(entries, "key"), size(bytes));
+    match damaged_files {
+        0 => format!("ok: {whole}"),
+        _ => format!("damaged: {}; whole: {whole}", plural(damaged_files as u64, "file")),
+    }
+}
+
+/// One lookup told table by table, with the key as the user writes it.
+pub(crate) fn explain(
+    keyspace: &Keyspace,
+    key: &[u8],
+    encoding: Encoding,
+) -> skipstone::Result<Explanation> {
+    let mut explanation = keyspace.explain(key)?;
+    explanation.key = encoding.show(key);
+    Ok(explanation)
 }
 
 /// Rows under headings, each column as wide as its widest cell.

@@ -32,6 +32,8 @@ pub(super) struct KeyFile {
     value: Vec<u8>,
     /// Whether the user has yet to hear that a line is not UTF-8.
     watch_utf8: bool,
+    /// False if the keys' length is only what this file's first lines suggest.
+    length_was_known: bool,
 }
 
 impl KeyFile {
@@ -50,15 +52,19 @@ impl KeyFile {
             format.values.get_or_insert(Encoding::Text);
         }
         refuse_binary(&head)?;
-        if format.keys == Encoding::Text && args.encodings.keys.is_none() {
-            refuse_likely_misreading(path, &head, args, known.is_none())?;
+        if format.keys == Encoding::Text {
+            if args.encodings.keys.is_none() {
+                refuse_likely_misreading(path, &head, args, format.text_digests)?;
+            }
+            format.text_digests |= digests_in(&head, args).is_some();
         }
 
+        let length_was_known = format.key_length.is_some();
         let mut table = None;
         if format.keys == Encoding::Hex || args.has_columns() {
             let mut detector = Detector { head: &head, args, keys: format.keys, notes: Vec::new() };
             let found = detector.table()?;
-            if format.keys == Encoding::Hex && known.is_none() && !args.any_length {
+            if format.keys == Encoding::Hex && !length_was_known && !args.any_length {
                 format.key_length = detector.digest_length(&found);
             }
             detector.notes.iter().for_each(|text| note(format_args!("{name}: {text}")));
@@ -66,7 +72,18 @@ impl KeyFile {
         }
         let (cells, key, value) = Default::default();
         let watch_utf8 = args.encodings.keys.is_none();
-        Ok(Self { name, format, line_number: 0, lines, table, cells, key, value, watch_utf8 })
+        Ok(Self {
+            name,
+            format,
+            line_number: 0,
+            lines,
+            table,
+            cells,
+            key,
+            value,
+            watch_utf8,
+            length_was_known,
+        })
     }
 
     /// Moves to the next row. False at the end of the file.
@@ -132,7 +149,12 @@ impl KeyFile {
         }
         decode(key, table.keys, &mut self.key)
             .map_err(|error| with_column_hint(error, table, key))?;
-        self.format.check_key(&self.key)?;
+        self.format.check_key(&self.key).map_err(|error| match self.format.key_length {
+            Some(_) if !self.length_was_known => {
+                anyhow!("{error}; if that is meant, say --any-length")
+            }
+            _ => error,
+        })?;
         if let Some(column) = table.value_column {
             decode(cell(column), values, &mut self.value).context("the value")?;
         }
@@ -179,15 +201,9 @@ fn refuse_likely_misreading(
     path: &Path,
     head: &[&[u8]],
     args: &KeyFileArgs,
-    may_be_hex: bool,
+    takes_digests: bool,
 ) -> Result<()> {
-    let digests_in = |args| {
-        let mut detector = Detector { head, args, keys: Encoding::Hex, notes: Vec::new() };
-        let table = detector.table().ok()?;
-        digest_name(detector.digest_length(&table)?)
-    };
-    let first_column = args.with_first_column();
-    if may_be_hex && let Some(kind) = digests_in(args) {
+    if !takes_digests && let Some(kind) = digests_in(head, args) {
         bail!(
             "the keys look like {kind} digests; say --keys hex to read them as bytes, or --keys text"
         );
@@ -195,7 +211,9 @@ fn refuse_likely_misreading(
     if args.has_columns() {
         return Ok(());
     }
-    if may_be_hex && let Some(kind) = digests_in(&first_column) {
+    if let Some(kind) = digests_in(head, &args.with_first_column())
+        && digests_in(head, args).is_none()
+    {
         bail!(
             "the lines start with {kind} digests; say --keys hex --key-column 1, or --keys text for whole lines"
         );
@@ -211,4 +229,11 @@ fn refuse_likely_misreading(
         );
     }
     Ok(())
+}
+
+/// The kind of digest that the keys would be, if they were read as hex.
+fn digests_in(head: &[&[u8]], args: &KeyFileArgs) -> Option<&'static str> {
+    let mut detector = Detector { head, args, keys: Encoding::Hex, notes: Vec::new() };
+    let table = detector.table().ok()?;
+    digest_name(detector.digest_length(&table)?)
 }

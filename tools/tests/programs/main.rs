@@ -1,3 +1,12 @@
 //! Tests of the two programs and the key-file reader, one module a scenario.
 
+// The scenarios run the programs through `sh`.
+#![cfg(unix)]
+
+mod golden;
+mod inspection;
 mod key_files;
+mod manners;
+mod round_trip;
+mod seeks;
+mod support;

@@ -1,0 +1,5 @@
+//! The `skipstone` program.
+
+fn main() -> std::process::ExitCode {
+    skipstone_tools::cli::main()
+}

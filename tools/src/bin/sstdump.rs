@@ -1,0 +1,5 @@
+//! The `sstdump` program.
+
+fn main() -> std::process::ExitCode {
+    skipstone_tools::sstdump::main()
+}

@@ -1,0 +1,90 @@
+//! The `skipstone` program: its commands, and which function runs each.
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::store::{keys, load, maintain, scan, shards, stats};
+use crate::{output, routing, seeks};
+
+const EXAMPLES: &str = "\
+Examples:
+  skipstone seeks                              see how many seeks the filters save
+  skipstone load seen digests.txt --keys hex   make a store from a hash list
+  skipstone check seen suspects.txt            print the lines that are on the list
+
+Exit status: 0 done or found, 1 nothing found, 2 error or damage.";
+
+/// Loads, queries and looks after Skipstone stores.
+#[derive(Parser)]
+#[command(name = "skipstone", version, after_help = EXAMPLES, max_term_width = 100)]
+enum Command {
+    /// Count the seeks that lookups make with no filter, with Bloom and with Ribbon
+    Seeks(seeks::SeeksArgs),
+    /// Load key files into a store, all at once or not at all
+    Load(load::LoadArgs),
+    /// Print the input lines whose key is stored
+    Check(keys::StoreCheckArgs),
+    /// Print a key's value
+    Get(keys::GetArgs),
+    /// Store one key and value
+    Put(keys::PutArgs),
+    /// Delete one key
+    #[command(after_help = "Example:\n  skipstone delete fruit apple")]
+    Delete(keys::KeyArgs),
+    /// Print keys and values in order
+    Scan(scan::ScanArgs),
+    /// Show each partition's levels, sizes and skew
+    Stats(stats::StatsArgs),
+    /// Check every byte of a store
+    Verify(maintain::VerifyArgs),
+    /// Merge each partition's tables into one run, dropping what is deleted or expired
+    #[command(after_help = "Example:\n  skipstone compact seen")]
+    Compact(crate::store::KeyspaceArgs),
+    /// Copy a whole store, as it is at one instant
+    Backup(maintain::BackupArgs),
+    /// Change the number of partitions, or the scheme
+    Reshard(shards::ReshardArgs),
+    /// Write a range of slots to a folder of tables
+    Export(shards::ExportArgs),
+    /// Bring an export's keys into a store
+    Import(shards::ImportArgs),
+    /// Drop the slots that an export holds, unless they were written since
+    #[command(after_help = "Example:\n  skipstone drop-slots seen moving")]
+    DropSlots(shards::MoveArgs),
+    /// Print each key's hash slot, as Redis Cluster numbers them
+    Slot(routing::SlotArgs),
+    /// Show the balance and the keys moved under each sharding scheme
+    Plan(routing::PlanArgs),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(skipstone completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs `skipstone` with the process's arguments.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    output::run(|out| match command {
+        Command::Seeks(args) => seeks::run(args, out),
+        Command::Load(args) => load::run(args),
+        Command::Check(args) => keys::check(args, out),
+        Command::Get(args) => keys::get(args, out),
+        Command::Put(args) => keys::put(args),
+        Command::Delete(args) => keys::delete(args),
+        Command::Scan(args) => scan::run(args, out),
+        Command::Stats(args) => stats::run(args, out),
+        Command::Verify(args) => maintain::verify(args, out),
+        Command::Compact(args) => maintain::compact(args),
+        Command::Backup(args) => maintain::backup(args),
+        Command::Reshard(args) => shards::reshard(args, out),
+        Command::Export(args) => shards::export(args, out),
+        Command::Import(args) => shards::import(args, out),
+        Command::DropSlots(args) => shards::drop_slots(args, out),
+        Command::Slot(args) => routing::slot(args, out),
+        Command::Plan(args) => routing::plan(args, out),
+        Command::Completions { shell } => out.completions(shell, Command::command()),
+    })
+}

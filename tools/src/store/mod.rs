@@ -1,0 +1,148 @@
+//! The commands that work on a store, and the three ways in which they open one.
+//!
+//! Reading commands open it read-only, so they run beside a writer and change nothing. Only
+//! commands that bring keys may create a store or a keyspace.
+
+pub mod keys;
+pub mod load;
+pub mod maintain;
+pub mod scan;
+pub mod shards;
+pub mod stats;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use skipstone::{Builder, Db, Keyspace, KeyspaceOptions};
+
+use crate::cleanup::Provisional;
+use crate::escape::quoted;
+use crate::format::KeyFormat;
+
+/// Which store, and how much memory it may use.
+#[derive(clap::Args)]
+pub(crate) struct StoreArgs {
+    /// The store's folder
+    store: PathBuf,
+    /// The store's memory budget
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = crate::units::bytes)]
+    memory: u64,
+}
+
+/// Which keyspace of which store.
+#[derive(clap::Args)]
+pub(crate) struct KeyspaceArgs {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// The keyspace
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    keyspace: String,
+}
+
+impl StoreArgs {
+    fn builder(&self) -> Builder {
+        Db::builder(&self.store).memory_budget(self.memory.try_into().unwrap_or(usize::MAX))
+    }
+
+    fn existing(&self, db: Db, name: &str) -> Result<Opened> {
+        let names = db.keyspace_names();
+        if !names.iter().any(|each| each == name) {
+            let names: Vec<_> = names.iter().map(|name| quoted(name.as_bytes())).collect();
+            let others = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            bail!(
+                "{} has no keyspace {}; it has {others}",
+                self.store.display(),
+                quoted(name.as_bytes())
+            );
+        }
+        Ok(Opened { keyspace: db.existing_keyspace(name)?, db })
+    }
+}
+
+impl KeyspaceArgs {
+    fn open_to_read(&self) -> Result<Opened> {
+        self.store.existing(self.store.builder().open_read_only()?, &self.keyspace)
+    }
+
+    fn open_to_change(&self) -> Result<Opened> {
+        self.store.existing(self.store.builder().open_existing()?, &self.keyspace)
+    }
+
+    /// Runs a command that brings keys, with the keyspace if it exists. If the command fails,
+    /// whatever store, keyspace or options it made are undone.
+    fn fill<T>(&self, command: impl FnOnce(&Destination) -> Result<T>) -> Result<T> {
+        let folder = Provisional::if_new(&self.store.store)?;
+        let db = match self.store.builder().open() {
+            // Another process has taken the new folder for its store, so it is not ours to remove.
+            Err(error @ skipstone::Error::Locked { .. }) => {
+                folder.keep();
+                return Err(error.into());
+            }
+            opened => opened?,
+        };
+        let exists = db.keyspace_names().contains(&self.keyspace);
+        let existing = exists.then(|| db.keyspace(&self.keyspace)).transpose()?;
+        let config = existing.as_ref().map(Keyspace::config);
+        let destination = Destination { db, name: self.keyspace.clone(), existing };
+        let result = command(&destination);
+        let Destination { db, name, .. } = destination;
+        if result.is_err() {
+            // The command's error is the one to report, even if it also stops the undoing.
+            let _undone = match config {
+                Some(config) => db.keyspace_with(&name, config.into()).map(drop),
+                None => db.drop_keyspace(&name).map(drop),
+            };
+            return result;
+        }
+        folder.keep();
+        db.close()?;
+        result
+    }
+}
+
+/// A keyspace that exists, and its store.
+struct Opened {
+    db: Db,
+    keyspace: Keyspace,
+}
+
+impl Opened {
+    fn remembered(&self) -> Option<KeyFormat> {
+        KeyFormat::from_metadata(&self.keyspace.config().metadata)
+    }
+}
+
+/// Where keys are about to go.
+struct Destination {
+    db: Db,
+    name: String,
+    existing: Option<Keyspace>,
+}
+
+impl Destination {
+    fn remembered(&self) -> Option<KeyFormat> {
+        KeyFormat::from_metadata(&self.existing.as_ref()?.config().metadata)
+    }
+
+    /// Opens or creates the keyspace, and has it remember `format`.
+    ///
+    /// A keyspace that a program of the user's own has filled or labelled is left as it is.
+    fn open(&self, mut options: KeyspaceOptions, format: Option<KeyFormat>) -> Result<Keyspace> {
+        let is_blank = match &self.existing {
+            Some(keyspace) => keyspace.config().metadata.is_empty() && is_empty(keyspace)?,
+            None => true,
+        };
+        if let Some(format) = format.filter(|_| is_blank || self.remembered().is_some()) {
+            let format = format.merged_into(self.remembered());
+            options = options.metadata(format.to_metadata());
+            if let Some(length) = format.key_length {
+                options = options.key_length(length);
+            }
+        }
+        Ok(self.db.keyspace_with(&self.name, options)?)
+    }
+}
+
+fn is_empty(keyspace: &Keyspace) -> Result<bool> {
+    Ok(keyspace.iter().next().transpose()?.is_none())
+}

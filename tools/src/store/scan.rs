@@ -1,0 +1,93 @@
+//! `skipstone scan`: keys in order, in a form that `skipstone load` reads back without loss.
+
+use std::io::Write;
+use std::ops::Bound;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::KeyspaceArgs;
+use crate::bounds::BoundsArgs;
+use crate::escape::quoted;
+use crate::format::{Encoding, EncodingArgs, KeyFormat};
+use crate::keyfile::reads_back;
+use crate::output::{Output, Status};
+
+const EXAMPLES: &str = "\
+Each line is a key and, unless the keyspace is a list of keys alone, a tab and the value.
+
+Examples:
+  skipstone scan seen --prefix 5ba --count
+  skipstone scan old | skipstone load new --key-column 1 --value-column 2";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct ScanArgs {
+    #[command(flatten)]
+    keyspace: KeyspaceArgs,
+    #[command(flatten)]
+    bounds: BoundsArgs,
+    /// Print only how many keys there are
+    #[arg(long)]
+    count: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    encodings: EncodingArgs,
+}
+
+pub(crate) fn run(args: ScanArgs, out: &mut Output) -> Result<Status> {
+    let opened = args.keyspace.open_to_read()?;
+    // Of a keyspace that a program filled, nothing says that it has no values.
+    let unknown = KeyFormat { values: Some(Encoding::Text), ..KeyFormat::default() };
+    let format = args.encodings.for_output(opened.remembered().or(Some(unknown)));
+    let bounds = args.bounds.decode(format.keys)?;
+    let mut entries = match bounds.as_prefix() {
+        Some(prefix) => opened.keyspace.prefix(prefix),
+        None => {
+            let high = bounds.high.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+            opened.keyspace.range::<&[u8]>((Bound::Included(&bounds.low[..]), high))
+        }
+    };
+    let (limit, mut count) = (args.bounds.limit.unwrap_or(u64::MAX), 0);
+    while count < limit
+        && let Some((key, value)) = entries.next_ref().transpose()?
+    {
+        count += 1;
+        if args.count {
+            continue;
+        }
+        if args.json {
+            out.json_line(&json!({"key": format.keys.json(key), "value": format.values.unwrap_or_default().json(value)}))?;
+        } else {
+            print_entry(key, value, format, out)?;
+        }
+    }
+    if args.count {
+        writeln!(out, "{count}")?;
+    }
+    Ok(Status::found(count > 0))
+}
+
+fn print_entry(key: &[u8], value: &[u8], format: KeyFormat, out: &mut Output) -> Result<()> {
+    let values = format.values.or((!value.is_empty()).then_some(Encoding::Text));
+    if !out.is_terminal() {
+        if format.keys == Encoding::Text && !reads_back(key, true, values.is_some()) {
+            bail!("the key {} would not load back as text; say --keys hex", quoted(key));
+        }
+        if values == Some(Encoding::Text) && !reads_back(value, false, true) {
+            bail!("the value {} would not load back as text; say --values hex", quoted(value));
+        }
+    }
+    if key.is_empty() && format.keys == Encoding::Hex {
+        // An empty line or cell would be no key at all.
+        out.write_all(b"0x")?;
+    }
+    out.bytes(key, format.keys)?;
+    if let Some(encoding) = values {
+        out.write_all(b"\t")?;
+        out.bytes(value, encoding)?;
+    }
+    Ok(out.write_all(b"\n")?)
+}

@@ -1,0 +1,157 @@
+//! `skipstone stats`: a keyspace's partitions and levels, with bars for size and skew.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use skipstone::Stats;
+
+use super::KeyspaceArgs;
+use crate::escape::harmless;
+use crate::keyfile::{KeyFileArgs, KeyReader};
+use crate::output::{JsonFlag, Output, Status};
+use crate::report::{Columns, bar, count, percent, plural, ratio, size};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  skipstone stats seen\n  skipstone stats users --lookups requests.txt"
+)]
+pub(crate) struct StatsArgs {
+    #[command(flatten)]
+    keyspace: KeyspaceArgs,
+    /// Look up this file's keys first, and show where the lookups and seeks went
+    #[arg(long, value_name = "FILE")]
+    lookups: Option<PathBuf>,
+    #[command(flatten)]
+    json: JsonFlag,
+    #[command(flatten)]
+    key_file: KeyFileArgs,
+}
+
+pub(crate) fn run(args: StatsArgs, out: &mut Output) -> Result<Status> {
+    let opened = args.keyspace.open_to_read()?;
+    if args.lookups.is_some() {
+        let mut reader =
+            KeyReader::open(args.lookups.as_slice(), &args.key_file, opened.remembered())?;
+        while let Some(row) = reader.next_row()? {
+            opened.keyspace.contains_key(row.key)?;
+        }
+    }
+    let (stats, routing) = (opened.keyspace.stats(), opened.keyspace.routing());
+    if args.json.wanted {
+        let mut report = serde_json::to_value(&stats)?;
+        report["keyspace"] = opened.keyspace.name().into();
+        report["routing"] = routing.to_string().into();
+        out.json(&report)?;
+        return Ok(Status::Done);
+    }
+    write!(out, "{}", summary(opened.keyspace.name(), &routing.to_string(), &stats))?;
+    if stats.tables > 0 {
+        write!(out, "\n{}", partitions(&stats))?;
+    }
+    if stats.lookups > 0 {
+        write!(out, "\n{}", lookups(&stats))?;
+    }
+    for warning in &stats.warnings {
+        writeln!(out, "\nwarning: {}", harmless(warning.as_bytes()))?;
+    }
+    Ok(Status::Done)
+}
+
+fn summary(name: &str, routing: &str, stats: &Stats) -> Columns {
+    let with_bits =
+        |bytes| format!("{}, {:.2} bits an entry", size(bytes), ratio(8 * bytes, stats.entries));
+    let mut list = Columns::new(&["", ""]);
+    list.row(&[&"keyspace", &name]);
+    list.row(&[&"routing", &routing]);
+    list.row(&[
+        &"entries",
+        &format_args!(
+            "{} in tables, {} in the log",
+            count(stats.entries),
+            count(stats.memtable_entries)
+        ),
+    ]);
+    list.row(&[
+        &"disk",
+        &format_args!("{} in {}", size(stats.disk_bytes), plural(stats.tables, "table")),
+    ]);
+    list.row(&[&"filters", &with_bits(stats.filter_bytes)]);
+    list.row(&[&"indexes", &with_bits(stats.index_bytes)]);
+    if stats.range_deletes > 0 {
+        list.row(&[&"range deletes", &count(stats.range_deletes)]);
+    }
+    list
+}
+
+/// Each partition's share against the mean, and below it each of its levels.
+fn partitions(stats: &Stats) -> Columns {
+    let headings =
+        [">partition", ">level", ">tables", ">entries", ">of mean", ">filter rate", ">size", ""];
+    let mut table = Columns::new(&headings);
+    let largest = stats.partitions.iter().map(|partition| partition.disk_bytes).max().unwrap_or(0);
+    for (number, partition) in stats.partitions.iter().enumerate() {
+        let of_mean = format!(
+            "{:.2}",
+            ratio(partition.entries * stats.partitions.len() as u64, stats.entries)
+        );
+        let mut row = |first: &str,
+                       level: &str,
+                       of_mean: &str,
+                       rate: &str,
+                       [tables, entries, bytes]: [u64; 3]| {
+            let bar = bar(ratio(bytes, largest));
+            table.row(&[
+                &first,
+                &level,
+                &tables,
+                &count(entries),
+                &of_mean,
+                &rate,
+                &size(bytes),
+                &bar,
+            ]);
+        };
+        let totals = [partition.tables, partition.entries, partition.disk_bytes];
+        if let [only] = &partition.levels[..] {
+            row(&number.to_string(), "0", &of_mean, &percent(only.expected_rate), totals);
+            continue;
+        }
+        row(&number.to_string(), "all", &of_mean, "", totals);
+        for level in &partition.levels {
+            row(
+                "",
+                &level.level.to_string(),
+                "",
+                &percent(level.expected_rate),
+                [level.tables, level.entries, level.disk_bytes],
+            );
+        }
+    }
+    table
+}
+
+fn lookups(stats: &Stats) -> Columns {
+    let mut table = Columns::new(&[
+        ">partition",
+        ">seeks",
+        ">false seeks",
+        ">seeks saved",
+        ">measured rate",
+        ">lookups",
+        "",
+    ]);
+    let most = stats.partitions.iter().map(|partition| partition.lookups).max().unwrap_or(0);
+    for (number, partition) in stats.partitions.iter().enumerate() {
+        table.row(&[
+            &number,
+            &count(partition.seeks),
+            &count(partition.false_seeks),
+            &count(partition.seeks_saved),
+            &percent(ratio(partition.false_seeks, partition.false_seeks + partition.seeks_saved)),
+            &count(partition.lookups),
+            &bar(ratio(partition.lookups, most)),
+        ]);
+    }
+    table
+}

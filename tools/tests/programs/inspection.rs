@@ -1,0 +1,122 @@
+//! The figures that `sstdump` and `stats` give, on whole stores, live ones and damaged ones.
+
+use std::time::Duration;
+
+use skipstone::{Db, ManualClock};
+
+use crate::support::Sandbox;
+
+fn flip_byte(path: &std::path::Path, offset: usize) {
+    let mut bytes = std::fs::read(path).unwrap();
+    bytes[offset] ^= 1;
+    std::fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn the_reports_agree_with_the_file_and_each_other() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 20000 | skipstone load store --filter both --rate 0.0001");
+    let file_bytes = sandbox.tables("store")[0].metadata().unwrap().len();
+    let mut offset = 0;
+    for section in
+        sandbox.json("sstdump layout store --json")["tables"][0]["sections"].as_array().unwrap()
+    {
+        assert_eq!(section["offset"], offset);
+        offset += section["bytes"].as_u64().unwrap();
+    }
+    assert_eq!(offset, file_bytes);
+
+    let (stats, properties) = (
+        sandbox.json("skipstone stats store --json"),
+        sandbox.json("sstdump properties store --json"),
+    );
+    assert_eq!(
+        (stats["entries"].as_u64(), stats["disk_bytes"].as_u64()),
+        (Some(20_000), Some(file_bytes))
+    );
+    assert_eq!(properties["tables"][0]["filter_bytes"], stats["filter_bytes"]);
+    assert_eq!(properties["tables"][0]["last_key"], "9999");
+
+    let filters = &sandbox.json("sstdump filter store --json")["tables"][0]["filters"];
+    for (index, kind, over_bound) in [(0, "bloom", 0.4..0.6), (1, "ribbon", 0.0..0.05)] {
+        let figure = |name: &str| filters[index][name].as_f64().unwrap();
+        assert_eq!(filters[index]["kind"], kind);
+        assert!((0.008..0.012).contains(&figure("measured_rate")), "{filters}");
+        assert!(over_bound.contains(&figure("over_bound")), "{filters}");
+    }
+}
+
+#[test]
+fn probe_tells_a_false_positive_from_a_true_one() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 1000 | skipstone load store --filter bloom --rate 0.5");
+    let keyspace =
+        Db::builder(sandbox.path("store")).open_read_only().unwrap().keyspace("default").unwrap();
+    for seeks in [0, 1] {
+        let key = (0..)
+            .map(|number| format!("5x{number}"))
+            .find(|key| keyspace.explain(key).unwrap().seeks == seeks)
+            .unwrap();
+        let verdict =
+            &sandbox.json(&format!("sstdump probe {key} store --json; test $? = 1"))["tables"][0];
+        assert_eq!(
+            (&verdict["present"], &verdict["false_positive"]),
+            (&false.into(), &(seeks == 1).into())
+        );
+    }
+}
+
+#[test]
+fn scan_shows_versions_deletes_and_expiry_beside_a_live_writer() {
+    let sandbox = Sandbox::new();
+    let clock = ManualClock::default();
+    clock.advance(Duration::from_secs(4_000_000_000));
+    let db = Db::builder(sandbox.path("store")).clock(clock).open().unwrap();
+    let keyspace = db.keyspace("default").unwrap();
+    keyspace.insert("a", "old").unwrap();
+    keyspace.insert("n", "").unwrap();
+    let _snapshot = db.snapshot();
+    keyspace.remove("a").unwrap();
+    keyspace.insert_with_ttl("b\x1b[2J", "x\ny", Duration::from_secs(1)).unwrap();
+    keyspace.remove_range("m".."p").unwrap();
+    keyspace.flush().unwrap();
+    let expected = "\
+a\t#3\tdelete
+a\t#1\tput\told
+b\\x1b[2J\t#4\tput\tx\\ny\texpires 2096-10-02T07:06:41.000Z
+n\t#2\tput
+# in default, range delete #5 hides older versions from 'm' up to 'p'
+";
+    assert_eq!(sandbox.stdout("sstdump scan store | tail -n +2"), expected);
+    assert!(sandbox.stdout("sstdump probe o store; test $? = 1").contains("range delete #5"));
+}
+
+#[test]
+fn damage_is_named_and_the_rest_is_still_read() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 20000 | skipstone load store --partitions 2");
+    let table = &sandbox.tables("store")[0];
+    flip_byte(table, 10_000);
+    let name = table.file_name().unwrap().to_str().unwrap();
+    for command in ["sstdump verify", "skipstone verify", "skipstone scan", "sstdump scan"] {
+        let ran = sandbox.shell(&format!("{command} store"));
+        assert_eq!(ran.status.code(), Some(2), "{command}");
+        assert!(
+            String::from_utf8_lossy(&ran.stderr).contains(&format!("{name} is damaged at offset")),
+            "{command}"
+        );
+    }
+    let keys_read =
+        || sandbox.stdout("sstdump scan store | grep -c put").trim().parse::<u32>().unwrap();
+    let salvaged = keys_read();
+    assert!((19_000..20_000).contains(&salvaged), "{salvaged}");
+
+    flip_byte(&sandbox.path("store/MANIFEST"), 20);
+    assert_eq!(keys_read(), salvaged);
+    assert!(
+        sandbox.json("sstdump properties store --json; test $? = 2")["errors"][0]
+            .as_str()
+            .unwrap()
+            .contains("MANIFEST")
+    );
+}

@@ -1,0 +1,94 @@
+//! The programs as Unix tools: pipes, Ctrl-C, help and order.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use crate::support::Sandbox;
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 100000 > keys && skipstone load store keys");
+    for command in [
+        "skipstone scan store",
+        "skipstone check store keys",
+        "sstdump scan store",
+        "sstdump scan store --json",
+    ] {
+        let ran = sandbox.shell(&format!("({command}; echo status $? >&2) | head -n 1"));
+        assert_eq!(String::from_utf8_lossy(&ran.stderr), "status 0\n", "{command}");
+    }
+}
+
+#[test]
+fn check_keeps_input_order_across_batches_and_partitions() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 0 2 9000 | skipstone load store --partitions 5");
+    assert_eq!(
+        sandbox.stdout("seq 9000 -1 0 | skipstone check store"),
+        sandbox.stdout("seq 9000 -2 0")
+    );
+    assert_eq!(
+        sandbox.stdout("seq 9000 -1 0 | skipstone check store --absent"),
+        sandbox.stdout("seq 8999 -2 0")
+    );
+}
+
+#[test]
+fn ctrl_c_during_a_load_leaves_things_as_they_were() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 10 | skipstone load old");
+    for store in ["old", "new"] {
+        let mut command =
+            sandbox.command(&format!("exec skipstone load {store} --replace --memory 1MiB"));
+        let mut load = command.stdin(Stdio::piped()).spawn().unwrap();
+        // This is far more than a pipe holds, so once it is written the load is well under way.
+        let keys: String =
+            (0..200_000).map(|key| format!("key{}\n", key * 7919 % 1_000_003)).collect();
+        let mut input = load.stdin.take().unwrap();
+        input.write_all(keys.as_bytes()).unwrap();
+        assert_eq!(
+            sandbox.stdout("skipstone scan old --count"),
+            "10\n",
+            "readers see the old list"
+        );
+        sandbox.stdout(&format!("kill -INT {}", load.id()));
+        // A test runner in the background has SIGINT ignored, and its children inherit that.
+        if sandbox.shell("kill -INT $$").status.success() {
+            input.write_all(&[b'k'; 70_000]).unwrap();
+            drop(input);
+        }
+        assert!(!load.wait().unwrap().success());
+    }
+    assert_eq!(
+        sandbox.stdout("skipstone verify old > /dev/null && skipstone scan old --count"),
+        "10\n"
+    );
+    assert!(!sandbox.path("new").exists());
+}
+
+#[test]
+fn every_command_has_help_with_an_example_and_completes() {
+    let sandbox = Sandbox::new();
+    for program in ["skipstone", "sstdump"] {
+        let help = sandbox.stdout(&format!("{program} --help"));
+        let completions = sandbox.stdout(&format!("{program} completions bash"));
+        let listed = help
+            .lines()
+            .skip_while(|line| *line != "Commands:")
+            .skip(1)
+            .take_while(|line| !line.is_empty());
+        let commands: Vec<_> = listed
+            .filter_map(|line| line[2..].split(' ').next())
+            .filter(|name| !["", "help"].contains(name))
+            .collect();
+        assert!(commands.contains(&"verify"));
+        for command in commands {
+            assert!(
+                sandbox.stdout(&format!("{program} {command} --help")).contains("Example"),
+                "{command}"
+            );
+            assert!(completions.contains(command), "{command}");
+        }
+    }
+}
