@@ -1,0 +1,180 @@
+//! The keys and values that every engine is given.
+//!
+//! Entry number `id` has a 64-bit *code*, and its key and value are pure functions of that code.
+//! Keys sort as their codes do, so a sorted list of codes says what any scan must return.
+
+use rand::{RngCore, SeedableRng, rngs::SmallRng};
+use serde::{Deserialize, Serialize};
+
+/// IDs from here up are never written, so their keys are absent.
+const ABSENT_IDS: u64 = 1 << 40;
+
+/// Values are windows into a pool of this many starting points.
+const POOL_BYTES: usize = 1 << 20;
+
+// Each list is sorted, and no word starts another, so URLs keep their codes' order.
+const HOSTS: [&str; 4] = [
+    "https://archive.example.com/collections/public/",
+    "https://assets.example.com/static/releases/current/",
+    "https://www.example.com/catalogue/departments/",
+    "https://www.example.com/customers/accounts/documents/",
+];
+const FOLDERS: [&str; 8] =
+    ["audio/", "books/", "drafts/", "images/", "invoices/", "maps/", "reports/", "video/"];
+
+/// What keys look like.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Shape {
+    /// 16 random bytes.
+    Random,
+    /// 16 random bytes, where an absent key differs from a stored one only in its last byte.
+    NearMiss,
+    /// 32 random bytes.
+    Digest,
+    /// URLs of about 80 bytes that share long prefixes.
+    Url,
+    /// Big-endian even integers, written in order. The odd ones between them are absent.
+    Sequential,
+}
+
+/// The SplitMix64 finaliser: a bijection, so distinct IDs get distinct codes.
+pub fn mix(mut x: u64) -> u64 {
+    x = x.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+impl Shape {
+    /// The code of entry number `id`.
+    pub fn code(self, id: u64) -> u64 {
+        if self == Shape::Sequential { id * 2 } else { mix(id) }
+    }
+
+    /// The key with this code.
+    pub fn key(self, code: u64) -> Vec<u8> {
+        let mut key = Vec::new();
+        self.append_key(code, &mut key);
+        key
+    }
+
+    /// Appends the key with this code to `out`.
+    pub fn append_key(self, code: u64, out: &mut Vec<u8>) {
+        let words = match self {
+            Shape::Url => return append_url(code, out),
+            Shape::Sequential => 1,
+            Shape::Random | Shape::NearMiss => 2,
+            Shape::Digest => 4,
+        };
+        let mut word = code;
+        for _ in 0..words {
+            out.extend_from_slice(&word.to_be_bytes());
+            word = mix(!word);
+        }
+    }
+}
+
+fn append_url(code: u64, out: &mut Vec<u8>) {
+    out.extend_from_slice(HOSTS[(code >> 62) as usize].as_bytes());
+    out.extend_from_slice(FOLDERS[(code >> 59) as usize % 8].as_bytes());
+    out.extend_from_slice(FOLDERS[(code >> 56) as usize % 8].as_bytes());
+    out.extend_from_slice(b"item-");
+    out.extend((0..14).rev().map(|digit| b"0123456789abcdef"[(code >> (4 * digit)) as usize % 16]));
+}
+
+/// Keys packed end to end, made ahead of a timed loop.
+pub struct Keys {
+    shape: Shape,
+    bytes: Vec<u8>,
+    lengths: Vec<u8>,
+}
+
+impl Keys {
+    /// An empty list.
+    pub fn new(shape: Shape) -> Self {
+        Keys { shape, bytes: Vec::new(), lengths: Vec::new() }
+    }
+
+    /// Adds the key with this code.
+    pub fn push(&mut self, code: u64) {
+        let start = self.bytes.len();
+        self.shape.append_key(code, &mut self.bytes);
+        self.lengths.push((self.bytes.len() - start) as u8);
+    }
+
+    /// Adds a key that is never stored, and that lies among the stored ones.
+    pub fn push_absent(&mut self, stored_id: u64, random: u32) {
+        let flip = match self.shape {
+            Shape::NearMiss => (random % 255) as u8 + 1,
+            Shape::Sequential => 1,
+            _ => return self.push(self.shape.code(ABSENT_IDS + u64::from(random))),
+        };
+        self.push(self.shape.code(stored_id));
+        *self.bytes.last_mut().expect("a key was just added") ^= flip;
+    }
+
+    /// The keys, in the order they were added.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        let mut rest = &self.bytes[..];
+        self.lengths.iter().map(move |&length| {
+            let key;
+            (key, rest) = rest.split_at(length.into());
+            key
+        })
+    }
+}
+
+/// The source of all values. Handing one out copies nothing, so it can be done while timing.
+pub struct Values {
+    pool: Vec<u8>,
+    length: usize,
+}
+
+impl Values {
+    /// Values of `length` bytes. Every 25 random bytes are repeated once, for zstd to find.
+    pub fn new(length: usize) -> Self {
+        let mut random = SmallRng::seed_from_u64(0);
+        let mut pool = Vec::new();
+        while pool.len() < POOL_BYTES + length {
+            let mut piece = [0; 25];
+            random.fill_bytes(&mut piece);
+            pool.extend(piece.iter().chain(&piece));
+        }
+        Values { pool, length }
+    }
+
+    /// The value of the entry with this code, after `version` updates.
+    #[inline]
+    pub fn get(&self, code: u64, version: u32) -> &[u8] {
+        let start = mix(code ^ u64::from(version).rotate_right(16)) as usize % POOL_BYTES;
+        &self.pool[start..start + self.length]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    const SHAPES: [Shape; 5] =
+        [Shape::Random, Shape::NearMiss, Shape::Digest, Shape::Url, Shape::Sequential];
+
+    #[test]
+    fn keys_sort_as_their_codes_do() {
+        for shape in SHAPES {
+            let mut codes: Vec<u64> = (0..5000).map(|id| shape.code(id)).collect();
+            codes.sort_unstable();
+            assert!(codes.iter().map(|&code| shape.key(code)).is_sorted_by(|a, b| a < b));
+        }
+    }
+
+    #[test]
+    fn absent_keys_are_not_stored() {
+        for shape in SHAPES {
+            let stored: HashSet<_> = (0..5000).map(|id| shape.key(shape.code(id))).collect();
+            let mut absent = Keys::new(shape);
+            (0..5000).for_each(|id| absent.push_absent(id, id as u32));
+            assert!(absent.iter().all(|key| !stored.contains(key)), "{shape:?}");
+        }
+    }
+}

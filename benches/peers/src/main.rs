@@ -1,0 +1,193 @@
+//! Measures Skipstone side by side with RocksDB, fjall, LMDB and redb. See `README.md` for the method.
+//!
+//! [`plan`] lists the cases. For each, the [`runner`] starts one [`worker`] process per engine and
+//! gives them turns. A worker does the [`work`] through an adapter in [`engines`], on keys from
+//! [`data`], and checks the answers against the [`model`]. The [`results`] end in a [`report`].
+
+mod data;
+mod engines;
+mod model;
+mod os;
+mod plan;
+mod report;
+mod results;
+mod runner;
+mod work;
+mod worker;
+
+use std::fs;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Parser, ValueEnum};
+use itertools::Itertools;
+
+use plan::{Case, Contender, Row, State};
+
+/// The range deletes need two keys each.
+const MIN_ENTRIES: u64 = 2000;
+
+/// Measures Skipstone side by side with RocksDB, fjall, LMDB and redb.
+///
+/// Lists are separated by commas, and a name may be cut short: `--rows get,ycsb` gives eight rows.
+#[derive(Parser)]
+struct Arguments {
+    /// Run only these cases
+    #[arg(long, alias = "cases", value_delimiter = ',', value_name = "LIST")]
+    case: Vec<String>,
+    /// Run only these engines
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    engines: Vec<String>,
+    /// Run only these rows
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    rows: Vec<String>,
+    /// Offer every row in each case but `ingest` and `50m`, not only the case's own
+    #[arg(long)]
+    all_rows: bool,
+    /// Read in only this state
+    #[arg(long)]
+    state: Option<State>,
+    /// Load this many entries, such as 200k or 5M, instead of the case's own number
+    #[arg(long, value_parser = parse_entries)]
+    entries: Option<u64>,
+    /// Rounds of each row [default: 5 in the main case, otherwise 3]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// Rounds of each load [default: 3 in the 100k case, otherwise 1]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    load_rounds: Option<u16>,
+    /// The length of a round; rounds with a fixed number of operations scale with it
+    #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u16).range(1..))]
+    round_ms: u16,
+    /// Run at a tiny size, to check the harness and the answers. The times mean nothing
+    #[arg(long, conflicts_with_all = ["entries", "rounds", "load_rounds", "round_ms"])]
+    smoke: bool,
+    /// Where to put the stores [default: the system's temporary directory]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Save results.json, results.md and chart.svg here, keeping the cases not run this time
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Measure nothing: make the table and the chart again from this directory's results.json
+    #[arg(long, value_name = "DIR", exclusive = true)]
+    render: Option<PathBuf>,
+    /// List the chosen cases with their engines and rows, and stop
+    #[arg(long)]
+    list: bool,
+    #[arg(long, hide = true, exclusive = true)]
+    worker: Option<String>,
+}
+
+fn parse_entries(text: &str) -> Result<u64> {
+    let number = text.to_lowercase().replace('k', "e3").replace('m', "e6");
+    let entries: f64 = number.parse().context("expected a number such as 200k or 5M")?;
+    ensure!((MIN_ENTRIES as f64..=1e9).contains(&entries), "expected {MIN_ENTRIES} to 1000M");
+    Ok(entries as u64)
+}
+
+fn name_of(value: &impl ValueEnum) -> String {
+    value.to_possible_value().expect("no variant is skipped").get_name().into()
+}
+
+/// The items that `wanted` names, or all if it is empty. A whole name means only itself.
+fn choose<T: Clone>(wanted: &[String], all: &[T], name: impl Fn(&T) -> String) -> Result<Vec<T>> {
+    let names = all.iter().map(name).collect_vec();
+    let means = |word: &String, name: &String| {
+        if names.contains(word) { name == word } else { name.starts_with(word) }
+    };
+    if let Some(word) = wanted.iter().find(|word| !names.iter().any(|name| means(word, name))) {
+        bail!("{word:?} is not one of: {}", names.join(", "));
+    }
+    let chosen = |name| wanted.is_empty() || wanted.iter().any(|word| means(word, name));
+    Ok(all
+        .iter()
+        .zip(&names)
+        .filter(|(_, name)| chosen(name))
+        .map(|(item, _)| item.clone())
+        .collect())
+}
+
+impl Arguments {
+    /// The suite, cut down to what was asked for.
+    fn cases(&self) -> Result<Vec<Case>> {
+        let rows = choose(&self.rows, Row::value_variants(), name_of)?;
+        let mut engines = choose(&self.engines, Contender::value_variants(), name_of)?;
+        if engines.iter().any(|engine| !engine.is_built()) {
+            ensure!(self.engines.is_empty(), "this build has no RocksDB: use run.sh");
+            eprintln!("This build has no RocksDB, so the only other LSM is fjall. See run.sh.\n");
+            engines.retain(|engine| engine.is_built());
+        }
+        let mut cases = choose(&self.case, &plan::cases(), |case| case.name.into())?;
+        for case in &mut cases {
+            if self.all_rows && case.heats.len() == 1 && !case.setup.bulk {
+                case.rows = plan::rows(|row| row != Row::Ingest);
+            }
+            case.rows.retain(|row| rows.contains(row));
+            case.states.retain(|&state| self.state.is_none_or(|only| only == state));
+            case.heats.iter_mut().for_each(|heat| heat.retain(|one| engines.contains(one)));
+            case.heats.retain(|heat| !heat.is_empty());
+            case.heats.dedup_by(|later, earlier| later.iter().all(|one| earlier.contains(one)));
+            case.setup.entries = self.entries.unwrap_or(case.setup.entries);
+            case.rounds = self.rounds.map_or(case.rounds, usize::from);
+            case.load_rounds = self.load_rounds.map_or(case.load_rounds, usize::from);
+            if self.smoke {
+                (case.setup.entries, case.rounds, case.load_rounds) = (MIN_ENTRIES, 1, 1);
+            }
+        }
+        cases.retain(|case| {
+            !(case.rows.is_empty() || case.heats.is_empty() || case.states.is_empty())
+        });
+        ensure!(!cases.is_empty(), "no chosen case has those rows and engines: see --list");
+        Ok(cases)
+    }
+
+    fn measure(&self, cases: &[Case]) -> Result<()> {
+        ensure!(self.smoke || !cfg!(debug_assertions), "build with --release to measure");
+        // Trouble with the output directory should show before the measuring, not after it.
+        let mut results = Vec::new();
+        if let Some(out) = &self.out {
+            fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
+            if out.join(report::JSON_FILE).exists() {
+                results = report::load(out)?;
+            }
+        }
+        let seconds = if self.smoke { 0.002 } else { f64::from(self.round_ms) / 1000.0 };
+        let dir = self.dir.clone().unwrap_or_else(std::env::temp_dir);
+        for case in cases {
+            let result = runner::run(case, seconds, &dir).context(case.name)?;
+            writeln!(stdout(), "{}", report::table::section(&result))?;
+            results::merge(&mut results, result);
+            if let Some(out) = &self.out {
+                report::save(out, &results)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if let Some(assignment) = &arguments.worker {
+        return worker::serve(assignment);
+    }
+    if let Some(dir) = &arguments.render {
+        let results = report::load(dir)?;
+        write!(stdout(), "{}", report::table::document(&results))?;
+        return report::save(dir, &results);
+    }
+    let cases = arguments.cases()?;
+    if !arguments.list {
+        return arguments.measure(&cases);
+    }
+    for case in cases {
+        writeln!(stdout(), "{}: {}, {} entries", case.name, case.title, case.setup.entries)?;
+        writeln!(
+            stdout(),
+            "  engines: {}",
+            case.heats.iter().flatten().unique().map(name_of).join(", ")
+        )?;
+        writeln!(stdout(), "  rows: {}", case.rows.iter().map(name_of).join(", "))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Reads mixed with writes, by one thread: YCSB's core workloads, and deduplication.
+//!
+//! A round is a fixed list of operations, so all engines hold the same entries after it.
+
+use anyhow::Result;
+use rand::Rng;
+use rand_distr::Zipf;
+
+use super::reads::checked;
+use super::{Round, per_operation};
+use crate::data::{Keys, mix};
+use crate::engines::{BATCH, Engine, Pair, Reader};
+use crate::model::{Digest, Model};
+use crate::plan::Row;
+use crate::results::Sample;
+
+/// YCSB's default skew.
+const ZIPF_EXPONENT: f64 = 0.99;
+
+enum Operation {
+    Read,
+    Scan { limit: usize },
+    Write { code: u64, version: u32 },
+    ReadAndWrite { code: u64, version: u32 },
+}
+
+/// Draws a round of a YCSB workload, applying it to the model as it goes.
+fn draw_ycsb(model: &mut Model, round: &Round) -> Result<(Keys, Vec<Operation>, Digest)> {
+    let write_share = match round.row {
+        Row::YcsbA | Row::YcsbF => 0.5,
+        Row::YcsbC => 0.0,
+        _ => 0.05,
+    };
+    let count = round.operations(if round.row == Row::YcsbE { 50e3 } else { 500e3 });
+    let ids = model.ids;
+    let ranks = Zipf::new(ids as f64, ZIPF_EXPONENT).map_err(anyhow::Error::msg)?;
+    let mut random = round.random();
+    let (mut keys, mut expected) = (Keys::new(model.shape), Digest::default());
+    let draw = |_| {
+        let rank = random.sample(ranks) as u64;
+        // D favours the newest entries. The others scatter their favourites over all ages.
+        let loaded = model.loaded.len() as u64;
+        let id = if round.row == Row::YcsbD { model.ids - rank } else { mix(rank) % loaded };
+        let mut code = model.shape.code(id);
+        let operation = match (round.row, random.random_bool(write_share)) {
+            (Row::YcsbE, false) => {
+                let limit = random.random_range(1..=100);
+                model.expect_scan(code, limit, &mut expected);
+                Operation::Scan { limit }
+            }
+            (_, false) => {
+                expected.answer(model.get(code));
+                Operation::Read
+            }
+            (Row::YcsbD | Row::YcsbE, true) => {
+                code = model.insert();
+                Operation::Write { code, version: 0 }
+            }
+            (Row::YcsbF, true) => {
+                expected.answer(model.get(code));
+                Operation::ReadAndWrite { code, version: model.update(code) }
+            }
+            (_, true) => Operation::Write { code, version: model.update(code) },
+        };
+        keys.push(code);
+        operation
+    };
+    let operations = (0..count).map(draw).collect();
+    Ok((keys, operations, expected))
+}
+
+/// Runs a round of the YCSB workload that `round` names.
+pub fn ycsb(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sample> {
+    let (keys, operations, expected) = draw_ycsb(model, round)?;
+    let mut reader = engine.reader()?;
+    let seconds = checked(expected, |digest| {
+        keys.iter().zip(&operations).try_for_each(|(key, operation)| match *operation {
+            Operation::Read => reader.get(key, |value| digest.answer(value)),
+            Operation::Scan { limit } => reader.scan(key, limit, |(k, v)| digest.entry(k, v)),
+            Operation::Write { code, version } => engine.put(key, model.values.get(code, version)),
+            Operation::ReadAndWrite { code, version } => {
+                reader.get(key, |value| digest.answer(value))?;
+                engine.put(key, model.values.get(code, version))
+            }
+        })
+    })?;
+    Ok(per_operation(seconds, operations.len()))
+}
+
+/// Offers batches in which half the keys are new. The others come with a value that must be refused.
+pub fn insert_if_absent(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sample> {
+    let (mut random, known_ids) = (round.random(), model.ids);
+    let (mut keys, mut expected) = (Keys::new(model.shape), Digest::default());
+    let mut offers = Vec::new();
+    for _ in 0..round.operations(500e3) {
+        let known = model.shape.code(random.random_range(0..known_ids));
+        let (code, version) = match model.get(known).filter(|_| random.random_bool(0.5)) {
+            Some(value) => {
+                expected.answer(Some(value));
+                (known, u32::MAX)
+            }
+            None => {
+                expected.answer(None);
+                (model.insert(), 0)
+            }
+        };
+        keys.push(code);
+        offers.push((code, version));
+    }
+    let values = offers.iter().map(|&(code, version)| model.values.get(code, version));
+    let pairs: Vec<Pair> = keys.iter().zip(values).collect();
+    let seconds = checked(expected, |digest| {
+        pairs
+            .chunks(BATCH)
+            .try_for_each(|batch| engine.insert_if_absent(batch, |value| digest.answer(value)))
+    })?;
+    Ok(per_operation(seconds, pairs.len()))
+}

@@ -1,0 +1,245 @@
+//! The process that holds one engine's store, and the requests that drive it.
+//!
+//! Each engine has a process to itself, so its memory and I/O counters are its own. A worker reads
+//! one line of JSON for each request. It answers only once its engine is idle and all dirty pages
+//! are written, so nothing of its own runs during another engine's turn.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use crate::engines::{self, Engine};
+use crate::model::Model;
+use crate::os::{self, Memory};
+use crate::plan::{Contender, Row, Setup, State};
+use crate::results::{Metric, Sample};
+use crate::work::reads::Lookups;
+use crate::work::{Round, load, mixed, per_operation, reads, threads, time};
+
+/// What a worker is started with.
+#[derive(Serialize, Deserialize)]
+struct Assignment {
+    contender: Contender,
+    setup: Setup,
+    dir: PathBuf,
+}
+
+/// One step for a worker.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Request {
+    /// Create the store and fill it, as this row says.
+    Load(Row),
+    /// Open the store as it is.
+    Open,
+    /// Delete the setup's ranges.
+    RemoveRanges,
+    /// Check every entry, which also warms the caches.
+    Verify,
+    Flush,
+    Close,
+    /// Report the store's size and how its filters do.
+    Space,
+    /// Report the memory now in use.
+    Memory,
+    Round(Round),
+}
+
+/// A running worker. Dropping it ends the process and deletes the store.
+pub struct Worker {
+    pub contender: Contender,
+    process: Child,
+    answers: BufReader<ChildStdout>,
+    dir: TempDir,
+}
+
+impl Worker {
+    /// Starts a worker, with an empty directory beneath `parent`.
+    pub fn start(contender: Contender, setup: Setup, parent: &Path) -> Result<Self> {
+        let dir = TempDir::with_prefix_in("skipstone-peers-", parent)
+            .with_context(|| format!("cannot make a directory in {}", parent.display()))?;
+        let assignment = Assignment { contender, setup, dir: dir.path().into() };
+        let mut process = Command::new(std::env::current_exe()?)
+            .args(["--worker", &serde_json::to_string(&assignment)?])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let answers = BufReader::new(process.stdout.take().expect("it is piped"));
+        Ok(Worker { contender, process, answers, dir })
+    }
+
+    /// The store's directory.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Has the worker carry out `request`, and waits for its figures.
+    pub fn ask(&mut self, request: Request) -> Result<Sample> {
+        let name = self.contender.label();
+        let requests = self.process.stdin.as_mut().expect("it is piped");
+        let mut line = String::new();
+        let sent = writeln!(requests, "{}", serde_json::to_string(&request)?);
+        if sent.is_err() || self.answers.read_line(&mut line)? == 0 {
+            bail!("{name}: its process ended with {}", self.process.wait()?);
+        }
+        let answer: Result<Sample, String> = serde_json::from_str(&line)?;
+        answer.map_err(|error| anyhow!("{name}: {error}"))
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // The store is thrown away, so there is nothing to close cleanly. Both calls fail only if
+        // the process has gone already.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// The worker's side: serves requests until its input ends.
+pub fn serve(assignment: &str) -> Result<()> {
+    let assignment: Assignment = serde_json::from_str(assignment)?;
+    match assignment.contender {
+        Contender::Skipstone | Contender::SkipstoneRibbon => {
+            Store::<engines::skipstone::Skipstone>::serve(assignment)
+        }
+        #[cfg(feature = "rocksdb")]
+        Contender::RocksdbCache | Contender::RocksdbMmap => {
+            Store::<engines::rocksdb::Rocksdb>::serve(assignment)
+        }
+        #[cfg(not(feature = "rocksdb"))]
+        Contender::RocksdbCache | Contender::RocksdbMmap => bail!("this build has no RocksDB"),
+        Contender::Fjall => Store::<engines::fjall::Fjall>::serve(assignment),
+        Contender::Lmdb => Store::<engines::lmdb::Lmdb>::serve(assignment),
+        Contender::Redb => Store::<engines::redb::Redb>::serve(assignment),
+    }
+}
+
+struct Store<E> {
+    assignment: Assignment,
+    engine: Option<E>,
+    model: Model,
+    /// The memory that the harness itself takes.
+    base: Memory,
+}
+
+impl<E: Engine> Store<E> {
+    fn serve(assignment: Assignment) -> Result<()> {
+        let model = Model::new(&assignment.setup);
+        let mut store = Store::<E> { assignment, engine: None, model, base: Memory::now() };
+        // An earlier store may have just been deleted.
+        os::write_back();
+        for line in io::stdin().lines() {
+            let answer = store.answer(serde_json::from_str(&line?)?);
+            println!("{}", serde_json::to_string(&answer.map_err(|error| format!("{error:#}")))?);
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, request: Request) -> Result<Sample> {
+        let mut sample = self.carry_out(request)?;
+        self.engine.as_ref().map_or(Ok(()), E::wait_until_idle)?;
+        os::write_back();
+        // A counter that this system lacks, or bits per key where no table exists yet.
+        sample.retain(|(_, value)| value.is_finite());
+        Ok(sample)
+    }
+
+    fn carry_out(&mut self, request: Request) -> Result<Sample> {
+        let engine = self.engine.as_ref().context("the store is closed");
+        match request {
+            Request::Open => self.engine = Some(self.open()?),
+            Request::Close => self.engine = None,
+            Request::Flush => engine?.flush()?,
+            Request::Verify => load::verify(engine?, &self.model)?,
+            Request::RemoveRanges => {
+                load::remove_ranges(engine?, &mut self.model, self.assignment.setup.range_deletes)?;
+            }
+            Request::Load(row) => {
+                let (engine, sample) = load::load(|| self.open(), &self.model, row)?;
+                self.engine = Some(engine);
+                return Ok(sample);
+            }
+            Request::Space => {
+                let mut sample = load::filter_figures(engine?, &self.model)?;
+                sample.push((Metric::DiskBytes, os::disk_bytes(&self.assignment.dir)? as f64));
+                return Ok(sample);
+            }
+            Request::Memory => {
+                let used = Memory::now().since(self.base);
+                return Ok(vec![
+                    (Metric::WarmHeap, used.heap),
+                    (Metric::WarmResident, used.resident),
+                ]);
+            }
+            Request::Round(round) => {
+                return match round.row {
+                    Row::Reopen => self.reopen(&round),
+                    Row::ColdGet => self.cold_gets(&round),
+                    _ => run_on_open_store(engine?, &mut self.model, &round),
+                };
+            }
+        }
+        Ok(Sample::new())
+    }
+
+    fn open(&self) -> Result<E> {
+        let Assignment { contender, setup, dir } = &self.assignment;
+        E::open(dir, *contender, setup)
+    }
+
+    /// Times a close, an open and one lookup, so that work put off or done early still counts.
+    /// As loaded, the log holds a known number of entries; flushed, it holds none.
+    fn reopen(&mut self, round: &Round) -> Result<Sample> {
+        let engine = self.engine.take().context("the store is closed")?;
+        engine.flush()?;
+        let logged = if round.state == Some(State::Loaded) { self.model.ids / 100 } else { 0 };
+        let first = round.scratch_id();
+        let keys = self.model.keys(first..first + logged);
+        engine.write_batches(self.model.pairs(&keys, first))?;
+        engine.wait_until_idle()?;
+        os::write_back();
+
+        let lookup = Lookups::new(&self.model, true, 1, &mut round.random());
+        let mut reopened = None;
+        let seconds = time(|| {
+            drop(engine);
+            lookup.get_each(&mut reopened.insert(self.open()?).reader()?).map(drop)
+        })?;
+        self.engine = reopened;
+        let engine = self.engine.as_ref().expect("it was just opened");
+        threads::read_back(engine, self.model.pairs(&keys, first))?;
+        Ok(per_operation(seconds, 1))
+    }
+
+    /// Times lookups in a store just opened, with none of its files in the page cache. It starts
+    /// and ends closed, since pages that any process has mapped cannot be evicted.
+    fn cold_gets(&self, round: &Round) -> Result<Sample> {
+        os::evict(&self.assignment.dir)?;
+        let engine = self.open()?;
+        engine.wait_until_idle()?;
+        let count = round.operations(10e3);
+        let lookups = Lookups::new(&self.model, true, count, &mut round.random());
+        let read_before = os::bytes_read();
+        let mut sample = per_operation(lookups.get_each(&mut engine.reader()?)?, count);
+        sample.push((Metric::BytesRead, (os::bytes_read() - read_before) / count as f64));
+        Ok(sample)
+    }
+}
+
+/// Runs a round of any row that needs no more than an open store.
+pub fn run_on_open_store(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sample> {
+    use Row::*;
+    match round.row {
+        row if row.is_read() => reads::read(engine, model, round),
+        YcsbA | YcsbB | YcsbC | YcsbD | YcsbE | YcsbF => mixed::ycsb(engine, model, round),
+        InsertIfAbsent => mixed::insert_if_absent(engine, model, round),
+        TwoReadersAbsent | TwoReadersPresent => threads::two_readers(engine, model, round),
+        BesideWriterAbsent | BesideWriterPresent => threads::beside_writer(engine, model, round),
+        Synced1 | Synced8 => threads::synced_writers(engine, model, round),
+        row => bail!("{} is not run in rounds", row.label()),
+    }
+}
