@@ -6,8 +6,7 @@ use bytes::Bytes;
 
 use crate::format::{Header, Tag};
 use crate::query::queries;
-use crate::target::MAX_BITS_PER_KEY;
-use crate::{Bloom, Error, Ribbon, Target, bloom, ribbon};
+use crate::{Bloom, Error, Ribbon, Target};
 
 /// The two kinds of filter that are built from a known set of keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,15 +18,6 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The false-positive rate of a large filter of this kind. It is 1 for no bits at all.
-    pub fn rate_at(self, bits_per_key: f64) -> f64 {
-        match self {
-            _ if bits_per_key.is_nan() || bits_per_key <= 0.0 => 1.0,
-            Self::Bloom => bloom::rate_at(bits_per_key.min(MAX_BITS_PER_KEY)),
-            Self::Ribbon => ribbon::rate_at(bits_per_key),
-        }
-    }
-
     pub(crate) fn of(header: Header) -> Result<Self, Error> {
         match header.tag {
             Tag::Bloom => Ok(Self::Bloom),

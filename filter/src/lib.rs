@@ -3,6 +3,15 @@
 //! A filter answers "is this key in the set?" with "no" or "maybe", in a few bits a key. It never
 //! says "no" to a key that it holds.
 //!
+//! | type | takes keys | bits a key at 1% |
+//! |---|---|---|
+//! | [`Ribbon`] | all at once | 6.75 |
+//! | [`Bloom`] | at any time, up to a capacity | 9.9 |
+//! | [`ScalableBloom`] | at any time, with no known bound | more with each growth |
+//!
+//! [`Kind`] sizes a filter on paper. [`Filter`] is a Bloom or a Ribbon, chosen at run time, and
+//! [`Shape`] asks one that stays on disk. The crate does no I/O.
+//!
 //! ```
 //! use skipstone_filter::{Ribbon, Target};
 //!
@@ -21,15 +30,15 @@ mod target;
 mod format;
 mod kernel;
 pub mod memory;
-mod parallel;
 mod query;
-mod sort;
 
 mod bloom;
 mod ribbon;
 
 mod filter;
+mod scalable;
 mod shape;
+mod sizing;
 
 pub use bloom::Bloom;
 pub use bytes::Bytes;
@@ -38,5 +47,6 @@ pub use filter::{Filter, Kind};
 pub use hash::hash;
 pub use kernel::Kernel;
 pub use ribbon::{Effort, Ribbon, RibbonBuilder};
+pub use scalable::{ScalableBloom, ScalableBuilder, SubFilter};
 pub use shape::Shape;
 pub use target::Target;

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, handle_alloc_error};
+use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::{fmt, slice};
 
 use bytes::Bytes;
 use memmap2::MmapMut;
@@ -35,18 +35,23 @@ pub fn prefetch<T>(at: *const T) {
 /// Zeroed bytes that start on a cache line. From 2 MiB they ask Linux for huge pages, which spare
 /// a random probe its TLB miss.
 pub struct Buffer {
-    /// The aligned part of `_owner`, kept apart so that a probe need not ask which owner it has.
+    /// The bytes within `owner`, kept apart so that a probe need not ask which owner it has.
     bytes: NonNull<[u8]>,
-    _owner: Owner,
+    owner: Owner,
 }
 
-#[expect(dead_code, reason = "held only to be freed")]
 enum Owner {
-    Heap(Vec<u8>),
-    Map(MmapMut),
+    Heap {
+        _held: Vec<u8>,
+    },
+    Map {
+        _held: MmapMut,
+    },
+    /// Someone else's bytes, at any alignment. They are copied before the first write.
+    Shared(Bytes),
 }
 
-// SAFETY: a buffer owns its bytes alone, and lends them only through `&self` and `&mut self`.
+// SAFETY: a buffer lends its bytes only through `&self` and `&mut self`, and writes to no shared ones.
 unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
@@ -65,7 +70,7 @@ impl Buffer {
             let mut heap = vec![0; len + LINE_BYTES - 1];
             let start = heap.as_ptr().addr().wrapping_neg() % LINE_BYTES;
             let bytes = NonNull::from(&mut heap[start..start + len]);
-            return Ok(Self { bytes, _owner: Owner::Heap(heap) });
+            return Ok(Self { bytes, owner: Owner::Heap { _held: heap } });
         }
         // The slack is for alignment. It is never touched, so it takes no memory.
         let mut map = MmapMut::map_anon(len.saturating_add(2 * HUGE_PAGE_BYTES))
@@ -80,12 +85,27 @@ impl Buffer {
             let _ = map.advise_range(memmap2::Advice::HugePage, start, huge);
         }
         let bytes = NonNull::from(&mut map[start..start + len]);
-        Ok(Self { bytes, _owner: Owner::Map(map) })
+        Ok(Self { bytes, owner: Owner::Map { _held: map } })
     }
 
     /// Makes the bytes immutable and shareable, where they lie.
     pub fn freeze(self) -> Bytes {
-        Bytes::from_owner(self)
+        match self.owner {
+            Owner::Shared(bytes) => bytes,
+            _ => Bytes::from_owner(self),
+        }
+    }
+
+    /// A buffer that reads `bytes` in place until it is written to.
+    pub(crate) fn shared(bytes: Bytes) -> Self {
+        Self { bytes: NonNull::from(&bytes[..]), owner: Owner::Shared(bytes) }
+    }
+
+    #[cold]
+    fn copy(&self) -> Self {
+        let mut copy = Self::zeroed(self.len());
+        copy.copy_from_slice(self);
+        copy
     }
 }
 
@@ -94,7 +114,7 @@ impl Deref for Buffer {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes lie in `_owner`'s allocation, which never moves and lives as long as we do.
+        // SAFETY: the bytes lie in `owner`'s allocation, which never moves and lives as long as we do.
         unsafe { self.bytes.as_ref() }
     }
 }
@@ -102,8 +122,11 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and `&mut self` rules out any other borrow.
-        unsafe { slice::from_raw_parts_mut(self.bytes.as_ptr().cast(), self.bytes.len()) }
+        if let Owner::Shared(_) = self.owner {
+            *self = self.copy();
+        }
+        // SAFETY: as in `deref`. The bytes are now ours alone, and `&mut self` rules out other borrows.
+        unsafe { self.bytes.as_mut() }
     }
 }
 
@@ -113,17 +136,12 @@ impl AsRef<[u8]> for Buffer {
     }
 }
 
-impl From<&[u8]> for Buffer {
-    fn from(bytes: &[u8]) -> Self {
-        let mut copy = Self::zeroed(bytes.len());
-        copy.copy_from_slice(bytes);
-        copy
-    }
-}
-
 impl Clone for Buffer {
     fn clone(&self) -> Self {
-        Self::from(&**self)
+        match &self.owner {
+            Owner::Shared(bytes) => Self::shared(bytes.clone()),
+            _ => self.copy(),
+        }
     }
 }
 

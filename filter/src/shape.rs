@@ -4,7 +4,7 @@ use crate::Kind;
 use crate::bloom::{self, LINE_BYTES};
 use crate::error::{Error, ensure};
 use crate::format::Header;
-use crate::kernel::{Columns, Kernel};
+use crate::kernel::{Columns, Kernel, Sectors};
 use crate::ribbon::{self, MAX_WINDOW_BYTES, Window};
 
 /// What it takes to find a key in a serialised [`Filter`](crate::Filter) that stays on disk.
@@ -78,8 +78,8 @@ impl Shape {
             Layout::Bloom(layout) => {
                 let mut line = [0; LINE_BYTES];
                 for probe in layout.probes_of(hash) {
-                    read(layout.line_of(probe) * LINE_BYTES, &mut line)?;
-                    if !self.kernel.has_bits(&line, probe.seed(), &layout.salts()) {
+                    read(probe.line * LINE_BYTES, &mut line)?;
+                    if !self.kernel.has_bits(&line, probe.seed, Sectors::of(layout.probes)) {
                         return Ok(false);
                     }
                 }

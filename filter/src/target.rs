@@ -17,8 +17,8 @@ pub enum Target {
 /// A Ribbon's 32 columns reach this, with a margin.
 pub(crate) const MIN_RATE: f64 = 1e-9;
 pub(crate) const MAX_BITS_PER_KEY: f64 = 64.0;
-const MIN_BYTES: usize = 128;
-const MAX_BYTES: u64 = if usize::BITS < 64 { 1 << 30 } else { 1 << 40 };
+pub(crate) const MIN_BYTES: usize = 128;
+pub(crate) const MAX_BYTES: u64 = if usize::BITS < 64 { 1 << 30 } else { 1 << 40 };
 
 impl Target {
     /// Checks that the target is in range, as every constructor does.
@@ -39,6 +39,19 @@ impl Target {
             _ => Ok(()),
         }
     }
+}
+
+/// The least number from `from` on that is `enough`, given that all greater ones are too.
+pub(crate) fn least(from: u64, enough: impl Fn(u64) -> bool) -> u64 {
+    let (mut low, mut high) = (from, from);
+    while high < u64::MAX && !enough(high) {
+        (low, high) = (high + 1, high.saturating_mul(2).max(1));
+    }
+    while low < high {
+        let middle = low.midpoint(high);
+        (low, high) = if enough(middle) { (low, middle) } else { (middle + 1, high) };
+    }
+    high
 }
 
 /// Refuses a size that no filter may have.

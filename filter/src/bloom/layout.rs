@@ -7,56 +7,33 @@ use bytes::{Buf, BufMut};
 
 use crate::error::{Error, ensure};
 use crate::hash::{fold_multiply, scale};
-use crate::kernel::Salts;
 
 pub(crate) const LINE_BYTES: usize = 64;
+pub(super) const SECTOR_BITS: u32 = 64;
 pub(crate) const LINE_BITS: usize = 8 * LINE_BYTES;
+/// One in every sector.
 pub(super) const MAX_PROBES: u8 = 8;
 pub(super) const MAX_SPREAD: u8 = 8;
 
 const MIXER: u64 = 0x9E37_79B9_7F4A_7C15;
-const SALTS: Salts = [
-    0x6A09_E667,
-    0xBB67_AE85,
-    0x3C6E_F373,
-    0xA54F_F53B,
-    0x510E_527F,
-    0x9B05_688D,
-    0x1F83_D9AB,
-    0x5BE0_CD19,
-];
 
 /// A filter's dimensions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Layout {
     pub lines: usize,
-    /// The bits that a key sets in each of its lines.
+    /// The bits that a key sets in each of its lines, each in another of the line's eight sectors.
     pub probes: u8,
     /// The lines that a key has: one, unless the rate is very low.
     pub spread: u8,
 }
 
 /// One of a key's lines.
-#[derive(Clone, Copy)]
-pub(crate) struct Probe(u64);
-
-impl Probe {
-    /// The key's first line. Mixing again guards against weak hashes, such as one shard's.
-    #[inline(always)]
-    pub fn first(hash: u64) -> Self {
-        Self(fold_multiply(hash, MIXER))
-    }
-
-    #[inline(always)]
-    fn next(self) -> Self {
-        Self::first(self.0.wrapping_add(MIXER))
-    }
-
-    /// What picks the bits within the line.
-    #[inline(always)]
-    pub fn seed(self) -> u32 {
-        self.0 as u32
-    }
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Probe {
+    /// Which line it is, where the header is line 0.
+    pub line: usize,
+    /// What picks the bits within it.
+    pub seed: u64,
 }
 
 impl Layout {
@@ -85,21 +62,16 @@ impl Layout {
         (1 + self.lines) * LINE_BYTES
     }
 
-    /// The kernels always make eight probes. Those not wanted repeat the first, and so change nothing.
-    pub fn salts(self) -> Salts {
-        std::array::from_fn(|probe| SALTS[if probe < self.probes.into() { probe } else { 0 }])
-    }
-
     /// Each of a key's lines.
     #[inline(always)]
     pub fn probes_of(self, hash: u64) -> impl Iterator<Item = Probe> {
-        std::iter::successors(Some(Probe::first(hash)), |probe| Some(probe.next()))
-            .take(self.spread.into())
+        (0..self.spread).map(move |round| self.probe(hash, round))
     }
 
-    /// The probe's line, where the header is line 0.
+    /// One of a key's lines. Mixing again guards against weak hashes, such as those of one shard.
     #[inline(always)]
-    pub fn line_of(self, probe: Probe) -> usize {
-        1 + scale(probe.0, self.lines)
+    pub fn probe(self, hash: u64, round: u8) -> Probe {
+        let mixed = fold_multiply(hash ^ MIXER.wrapping_mul(round.into()), MIXER);
+        Probe { line: 1 + scale(mixed, self.lines), seed: mixed.wrapping_mul(MIXER) }
     }
 }

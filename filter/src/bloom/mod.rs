@@ -1,6 +1,12 @@
 //! The blocked Bloom filter: all of a key's bits lie in one cache line, or a few at very low rates.
+//!
+//! `layout` defines the bytes, `prober` tests and sets bits, `sizing` picks the dimensions, `build`
+//! makes a filter from a whole set, and `census` reads its state off its bits.
 
+mod build;
+mod census;
 mod layout;
+mod prober;
 mod sizing;
 
 use std::fmt;
@@ -10,19 +16,16 @@ use bytes::Bytes;
 pub(crate) use layout::{LINE_BYTES, Layout};
 pub(crate) use sizing::rate_at;
 
-use self::layout::{LINE_BITS, Probe};
+use self::prober::Prober;
 use crate::format::{HEADER_BYTES, Header, Tag};
 use crate::hash::{hash, hash_each};
-use crate::kernel::{Kernel, Line, Salts, set_bits};
-use crate::memory::{Buffer, prefetch};
+use crate::kernel::{Kernel, Line};
+use crate::memory::Buffer;
 use crate::query::queries;
-use crate::sort::sort_distinct;
 use crate::{Error, Target};
 
-/// In a batch, a key's line is fetched this many keys ahead of its turn.
-const LOOKAHEAD: usize = 32;
-/// Below this many lines, chance moves a filter's real rate by a percent of itself or more.
-const FEW_LINES: usize = 640;
+/// This bounds the scratch memory of a batch of inserts.
+const INSERTED_AT_ONCE: usize = 4096;
 
 /// A Bloom filter that reads one cache line a key. It takes inserts at any time, and about 9.9 bits
 /// a key for a rate of 1%.
@@ -38,44 +41,12 @@ const FEW_LINES: usize = 640;
 /// ```
 #[derive(Clone)]
 pub struct Bloom {
-    storage: Storage,
-    layout: Layout,
-    salts: Salts,
-    kernel: Kernel,
+    /// The filter in its serialised form.
+    bytes: Buffer,
+    prober: Prober,
     keys: u64,
-}
-
-/// The filter in its serialised form. It is copied on the first write.
-#[derive(Clone)]
-enum Storage {
-    /// With a header that is up to date, and the rate that it gives.
-    Sealed(Bytes, f64),
-    /// With a header still to be written.
-    Open(Buffer),
-}
-
-impl Storage {
-    #[inline(always)]
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Sealed(bytes, _) => bytes,
-            Self::Open(buffer) => buffer,
-        }
-    }
-
-    #[inline(always)]
-    fn lines(&self) -> &[Line] {
-        self.bytes().as_chunks().0
-    }
-
-    #[inline]
-    fn lines_mut(&mut self) -> &mut [Line] {
-        if let Self::Sealed(bytes, _) = self {
-            *self = Self::Open(Buffer::from(&bytes[..]));
-        }
-        let Self::Open(buffer) = self else { unreachable!("just opened") };
-        buffer.as_chunks_mut().0
-    }
+    /// The rate in the header, or `None` if the header is out of date.
+    sealed_rate: Option<f64>,
 }
 
 impl Bloom {
@@ -87,11 +58,12 @@ impl Bloom {
     }
 
     pub(crate) fn with_layout(layout: Layout) -> Result<Self, Error> {
-        Ok(Self::new(Storage::Open(Buffer::try_zeroed(layout.size_bytes())?), layout, 0))
+        Ok(Self::new(Buffer::try_zeroed(layout.size_bytes())?, layout, None))
     }
 
-    fn new(storage: Storage, layout: Layout, keys: u64) -> Self {
-        Self { storage, layout, salts: layout.salts(), kernel: Kernel::best(), keys }
+    fn new(bytes: Buffer, layout: Layout, header: Option<Header>) -> Self {
+        let (keys, sealed_rate) = (header.map_or(0, |it| it.keys), header.map(|it| it.rate));
+        Self { bytes, prober: Prober::new(layout), keys, sealed_rate }
     }
 
     /// A filter of `keys`, sized for the number of distinct ones.
@@ -108,21 +80,7 @@ impl Bloom {
         target: Target,
     ) -> Result<Self, Error> {
         target.validate()?;
-        let mut hashes: Vec<u64> = hashes.into_iter().collect();
-        sort_distinct(&mut hashes, 1)?;
-        let keys = hashes.len() as u64;
-        let mut layout = Layout::for_target(keys, target)?;
-        loop {
-            let mut bloom = Self::with_layout(layout)?;
-            bloom.insert_hashes(&hashes);
-            let bloom = bloom.sealed();
-            // A small filter that was unlucky gets another line.
-            let missed = matches!(target, Target::Rate(rate) if bloom.expected_rate() > rate);
-            if !missed || layout.lines >= FEW_LINES {
-                return Ok(bloom);
-            }
-            layout = Layout::best(keys, layout.lines as u64 + 1)?;
-        }
+        build::from_hashes(&hashes.into_iter().collect::<Vec<_>>(), target)
     }
 
     /// Checks bytes from [`to_bytes`](Self::to_bytes), then uses them in place until the first
@@ -130,31 +88,56 @@ impl Bloom {
     pub fn from_bytes(bytes: Bytes) -> Result<Self, Error> {
         let (header, fields) = Header::verify(&bytes, Tag::Bloom)?;
         let layout = Layout::read(fields, bytes.len())?;
-        Ok(Self::new(Storage::Sealed(bytes, header.rate), layout, header.keys))
+        Ok(Self::new(Buffer::shared(bytes), layout, Some(header)))
     }
 
     /// The filter as versioned, checksummed bytes. This copies only a filter that has had inserts.
     pub fn to_bytes(&self) -> Bytes {
-        match self.clone().sealed().storage {
-            Storage::Sealed(bytes, _) => bytes,
-            Storage::Open(_) => unreachable!("just sealed"),
-        }
+        self.clone().sealed().bytes.freeze()
     }
 
+    /// Writes [`to_bytes`](Self::to_bytes) straight into `out`.
+    pub(crate) fn write_to(&self, out: &mut [u8]) {
+        out.copy_from_slice(&self.bytes);
+        seal(out, self.layout(), self.header());
+    }
+
+    fn layout(&self) -> Layout {
+        self.prober.layout
+    }
+
+    fn header(&self) -> Header {
+        Header { tag: Tag::Bloom, keys: self.keys, rate: self.expected_rate() }
+    }
+
+    /// The filter with its header up to date, and its bytes shareable.
     fn sealed(mut self) -> Self {
-        let rate = self.expected_rate();
-        if let Storage::Open(mut buffer) = self.storage {
-            self.layout.write(&mut buffer[HEADER_BYTES..]);
-            Header { tag: Tag::Bloom, keys: self.keys, rate }.seal(&mut buffer);
-            self.storage = Storage::Sealed(buffer.freeze(), rate);
+        if self.sealed_rate.is_none() {
+            let header = self.header();
+            seal(&mut self.bytes, self.prober.layout, header);
+            self.bytes = Buffer::shared(self.bytes.freeze());
+            self.sealed_rate = Some(header.rate);
         }
         self
     }
 
+    /// The filter's lines, after the header, which is line 0.
+    #[inline(always)]
+    fn lines(&self) -> &[Line] {
+        self.bytes.as_chunks().0
+    }
+
+    #[inline(always)]
+    fn lines_mut(&mut self) -> &mut [Line] {
+        self.sealed_rate = None;
+        self.bytes.as_chunks_mut().0
+    }
+
     /// The same filter, run on another kernel.
     #[must_use]
-    pub fn with_kernel(self, kernel: Kernel) -> Self {
-        Self { kernel, ..self }
+    pub fn with_kernel(mut self, kernel: Kernel) -> Self {
+        self.prober.kernel = kernel;
+        self
     }
 
     /// Adds `key`. Returns `true` if it was certainly new, and `false` if the filter already gave
@@ -167,41 +150,38 @@ impl Bloom {
     /// [`insert`](Self::insert) for a ready hash.
     #[inline]
     pub fn insert_hash(&mut self, hash: u64) -> bool {
-        let new = !self.contains_hash(hash);
-        if new {
-            set_key(self.storage.lines_mut(), self.layout, &self.salts, hash);
-            self.keys = self.keys.saturating_add(1);
-        }
+        self.sealed_rate = None;
+        let new = !self.prober.set(self.bytes.as_chunks_mut().0, hash);
+        self.keys = self.keys.saturating_add(new.into());
         new
     }
 
-    /// Adds many hashes, overlapping their cache misses. Each counts in [`keys`](Self::keys), new or not.
-    pub fn insert_hashes(&mut self, hashes: &[u64]) {
-        let (lines, layout, salts) = (self.storage.lines_mut(), self.layout, self.salts);
-        self.kernel.run(
-            #[inline(always)]
-            |_| {
-                for (index, &hash) in hashes.iter().enumerate() {
-                    if let Some(&ahead) = hashes.get(index + LOOKAHEAD) {
-                        prefetch_key(lines, layout, ahead);
-                    }
-                    set_key(lines, layout, &salts, hash);
-                }
-            },
-        );
-        self.keys = self.keys.saturating_add(hashes.len() as u64);
+    /// Adds many hashes, overlapping their cache misses. Returns how many were certainly new.
+    pub fn insert_hashes(&mut self, hashes: &[u64]) -> usize {
+        let maybes = hashes.chunks(INSERTED_AT_ONCE).map(|chunk| self.insert_each(chunk));
+        let new = maybes.map(|maybes| maybes.into_iter().filter(|maybe| !maybe).count()).sum();
+        self.keys = self.keys.saturating_add(new as u64);
+        new
+    }
+
+    /// Adds hashes without counting them. Every repeat, and a few others, are marked in the result.
+    fn insert_each(&mut self, hashes: &[u64]) -> Vec<bool> {
+        let (prober, mut maybes) = (self.prober, vec![false; hashes.len()]);
+        prober.set_each(self.lines_mut(), hashes, &mut maybes);
+        maybes
     }
 
     /// Adds every key of `other`, which must have been made with the same capacity and target.
     pub fn union(&mut self, other: &Self) -> Result<(), Error> {
-        if self.layout != other.layout {
+        if self.layout() != other.layout() {
             return Err(Error::Invalid(format!(
                 "only Bloom filters of one shape can be united, not {:?} and {:?}",
-                self.layout, other.layout
+                self.layout(),
+                other.layout()
             )));
         }
-        let ours = self.storage.lines_mut()[1..].as_flattened_mut();
-        let theirs = other.storage.lines()[1..].as_flattened();
+        let ours = self.lines_mut()[1..].as_flattened_mut();
+        let theirs = other.lines()[1..].as_flattened();
         ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
         self.keys = self.keys.saturating_add(other.keys);
         Ok(())
@@ -212,131 +192,58 @@ impl Bloom {
     /// [`contains`](Self::contains) for a ready hash.
     #[inline]
     pub fn contains_hash(&self, hash: u64) -> bool {
-        self.contains_on(self.kernel, hash)
-    }
-
-    #[inline(always)]
-    fn contains_on(&self, kernel: Kernel, hash: u64) -> bool {
-        if self.layout.spread == 1 {
-            self.has_probe(kernel, Probe::first(hash))
-        } else {
-            self.contains_spread(hash)
-        }
-    }
-
-    #[inline(never)]
-    fn contains_spread(&self, hash: u64) -> bool {
-        self.layout.probes_of(hash).all(|probe| self.has_probe(self.kernel, probe))
-    }
-
-    #[inline(always)]
-    fn has_probe(&self, kernel: Kernel, probe: Probe) -> bool {
-        kernel.has_bits(
-            &self.storage.lines()[self.layout.line_of(probe)],
-            probe.seed(),
-            &self.salts,
+        // One call into code compiled for the kernel takes fewer instructions than going to and fro.
+        self.prober.kernel.run(
+            #[inline(always)]
+            move |kernel| self.prober.has(kernel, self.lines(), hash),
         )
     }
 
     /// Starts loading what [`contains_hash`](Self::contains_hash) will read.
     #[inline]
     pub fn prefetch_hash(&self, hash: u64) {
-        prefetch_key(self.storage.lines(), self.layout, hash);
+        self.prober.prefetch(self.lines(), hash);
     }
 
     pub(crate) fn answer_batch(&self, hashes: &[u64], answers: &mut [bool]) {
-        self.kernel.run(
-            #[inline(always)]
-            |kernel| {
-                hashes.iter().take(LOOKAHEAD).for_each(|&hash| self.prefetch_hash(hash));
-                for (index, (&hash, answer)) in hashes.iter().zip(answers).enumerate() {
-                    if let Some(&ahead) = hashes.get(index + LOOKAHEAD) {
-                        self.prefetch_hash(ahead);
-                    }
-                    *answer = self.contains_on(kernel, hash);
-                }
-            },
-        );
+        self.prober.has_each(self.lines(), hashes, answers);
     }
 
-    /// How many keys were added. A union adds the two counts, so see also
-    /// [`estimated_keys`](Self::estimated_keys).
+    /// The distinct keys that the filter was built from, and the inserts since that were certainly
+    /// new. A union adds the two counts, so see also [`estimated_keys`](Self::estimated_keys).
     pub fn keys(&self) -> u64 {
         self.keys
     }
 
     /// The length of [`to_bytes`](Self::to_bytes), which is also the memory that the filter takes.
     pub fn size_bytes(&self) -> usize {
-        self.layout.size_bytes()
+        self.layout().size_bytes()
     }
 
     /// The share of absent keys that get a "maybe" now. After an insert, this reads the whole filter.
     pub fn expected_rate(&self) -> f64 {
-        if let Storage::Sealed(_, rate) = self.storage {
-            return rate;
-        }
-        let Layout { probes, spread, .. } = self.layout;
-        let per_line = self.mean_over_lines(|fill| libm::pow(fill, probes.into()));
-        (libm::pow(per_line, spread.into()) + sizing::collision_rate(self.keys)).min(1.0)
+        self.sealed_rate.unwrap_or_else(|| census::rate(self))
     }
 
     /// The share of bits that are set: about a half at capacity. This reads the whole filter.
     pub fn fill(&self) -> f64 {
-        self.mean_over_lines(|fill| fill)
+        census::fill(self)
     }
 
     /// The number of distinct keys, judged from the [`fill`](Self::fill). It is `u64::MAX` once every
     /// bit is set.
     pub fn estimated_keys(&self) -> u64 {
-        let Layout { lines, probes, spread } = self.layout;
-        let set_by_a_visit = 1.0 - libm::pow(1.0 - 1.0 / LINE_BITS as f64, probes.into());
-        let visits = libm::log1p(-self.fill()) / libm::log1p(-set_by_a_visit / lines as f64);
-        (visits / f64::from(spread)).round() as u64
-    }
-
-    /// The mean of a function of each line's fill.
-    fn mean_over_lines(&self, of_fill: impl Fn(f64) -> f64) -> f64 {
-        let mut lines_with = [0_u64; LINE_BITS + 1];
-        self.kernel.run(
-            #[inline(always)]
-            |_| {
-                for line in &self.storage.lines()[1..] {
-                    let words = line.as_chunks().0.iter();
-                    let ones: u32 = words.map(|&word| u64::from_le_bytes(word).count_ones()).sum();
-                    lines_with[ones as usize] += 1;
-                }
-            },
-        );
-        let seen = lines_with.iter().enumerate().filter(|&(_, &lines)| lines > 0);
-        let terms =
-            seen.map(|(ones, &lines)| lines as f64 * of_fill(ones as f64 / LINE_BITS as f64));
-        terms.sum::<f64>() / self.layout.lines as f64
+        census::keys(self)
     }
 }
 
-#[inline(always)]
-fn set_key(lines: &mut [Line], layout: Layout, salts: &Salts, hash: u64) {
-    if layout.spread == 1 {
-        let probe = Probe::first(hash);
-        return set_bits(&mut lines[layout.line_of(probe)], probe.seed(), salts);
-    }
-    for probe in layout.probes_of(hash) {
-        set_bits(&mut lines[layout.line_of(probe)], probe.seed(), salts);
-    }
-}
-
-#[inline(always)]
-fn prefetch_key(lines: &[Line], layout: Layout, hash: u64) {
-    let fetch = |probe| prefetch(lines.as_ptr().wrapping_add(layout.line_of(probe)));
-    if layout.spread == 1 {
-        fetch(Probe::first(hash));
-    } else {
-        layout.probes_of(hash).for_each(fetch);
-    }
+fn seal(bytes: &mut [u8], layout: Layout, header: Header) {
+    layout.write(&mut bytes[HEADER_BYTES..]);
+    header.seal(bytes);
 }
 
 impl fmt::Debug for Bloom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bloom").field("keys", &self.keys).field("layout", &self.layout).finish()
+        f.debug_struct("Bloom").field("keys", &self.keys).field("layout", &self.layout()).finish()
     }
 }

@@ -1,10 +1,10 @@
 //! A blocked Bloom filter's false-positive rate, and the layout that meets a target.
 //!
 //! The textbook formula promises too much, because some lines get more keys than others. This one
-//! is exact for ideal hashes. It uses `libm`, so that every platform picks the same layout.
+//! allows for that. It uses `libm`, so that every platform picks the same layout.
 
-use super::layout::{LINE_BITS, LINE_BYTES, Layout, MAX_PROBES, MAX_SPREAD};
-use crate::target::check_size;
+use super::layout::{LINE_BITS, LINE_BYTES, Layout, MAX_PROBES, MAX_SPREAD, SECTOR_BITS};
+use crate::target::{check_size, least};
 use crate::{Error, Target};
 
 /// Another line per key is another cache miss, so it must divide the rate by this much.
@@ -28,19 +28,14 @@ impl Layout {
                 "64-bit hashes cannot tell {keys} keys apart at a rate of {rate:e}"
             )));
         }
-        let meets = |lines| Dimensions::best(keys, lines).rate <= rate;
         // No filter beats log2(1 / rate) bits a key.
-        let mut too_few = (keys as f64 * -libm::log2(rate) / LINE_BITS as f64) as u64;
-        let mut enough = too_few + 1;
-        while !meets(enough) {
-            too_few = enough;
-            enough = enough.saturating_mul(2);
-        }
-        while enough - too_few > 1 {
-            let middle = too_few.midpoint(enough);
-            *(if meets(middle) { &mut enough } else { &mut too_few }) = middle;
-        }
-        Self::best(keys, enough)
+        let bound = (keys as f64 * -libm::log2(rate) / LINE_BITS as f64) as u64;
+        Self::best(keys, least(bound.max(1), |lines| Dimensions::best(keys, lines).rate <= rate))
+    }
+
+    /// The rate to expect with `keys`.
+    pub fn rate(self, keys: u64) -> f64 {
+        Dimensions::new(keys, self.lines as u64, self.probes, self.spread).rate
     }
 
     /// The layout that makes the most of `lines`.
@@ -100,25 +95,32 @@ fn improve(mut choices: impl Iterator<Item = Dimensions>, gain: f64) -> Dimensio
     best
 }
 
-/// The chance that `probes` random bits of one of `lines` are all set, after `visits` to random lines
-/// have each set as many.
+/// The chance that a key's bits in one of `lines` are all set, after `visits` to random lines.
+///
+/// It takes a visit's sectors to be any `probes` of the eight, not neighbours. That is exact for 1, 7
+/// and 8 probes, and otherwise off by under a percent of the rate.
 fn line_rate(visits: f64, lines: f64, probes: u8) -> f64 {
-    let bits = LINE_BITS as f64;
-    // subsets[i] is the mean number of ways to choose i different bits among the probes.
-    let mut subsets = [0.0; MAX_PROBES as usize + 1];
-    subsets[0] = 1.0;
-    for _ in 0..probes {
-        for i in (1..subsets.len()).rev() {
-            subsets[i] += (subsets[i - 1] * (bits - (i - 1) as f64) - subsets[i] * i as f64) / bits;
+    let probes = usize::from(probes);
+    // Inclusion and exclusion, over the chance that `given` of the key's bits are all still clear.
+    let term = |given: usize| {
+        // A visit to the line uses `shared` of their sectors, and may hit the bit in each.
+        let (mut hit, mut missed) = (0.0, 1.0);
+        for shared in 1..=given {
+            missed *= 1.0 - 1.0 / f64::from(SECTOR_BITS);
+            hit +=
+                choose(given, shared) * choose(SECTORS - given, probes - shared) * (1.0 - missed);
         }
-    }
-    // Inclusion and exclusion, over the chance that i given bits are all still clear.
-    let term = |i: usize| {
-        let missed = (0..probes).fold(1.0, |missed, _| missed * (1.0 - i as f64 / bits));
-        let clear = libm::exp(visits * libm::log1p((missed - 1.0) / lines));
-        if i.is_multiple_of(2) { subsets[i] * clear } else { -subsets[i] * clear }
+        let clear = libm::exp(visits * libm::log1p(-hit / choose(SECTORS, probes) / lines));
+        choose(probes, given) * if given.is_multiple_of(2) { clear } else { -clear }
     };
-    let all_set: f64 = (0..=probes.into()).map(term).sum();
-    // Keys with the same 32-bit seed share their bits. This also outweighs rounding in the sum.
-    if visits == 0.0 { 0.0 } else { all_set.max(0.0) + visits / lines / f64::from(u32::MAX) }
+    // The terms nearly cancel, so a result this small is only rounding.
+    const NOISE: f64 = 1e-12;
+    if visits == 0.0 { 0.0 } else { (0..=probes).map(term).sum::<f64>().max(NOISE) }
+}
+
+const SECTORS: usize = MAX_PROBES as usize;
+
+/// The binomial coefficient, for `n` up to 8: a digit of (1 + 256)^n in base 256.
+fn choose(n: usize, k: usize) -> f64 {
+    f64::from((257_u128.pow(n as u32) >> (8 * k)) as u8)
 }

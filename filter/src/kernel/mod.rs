@@ -5,16 +5,48 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::fmt;
+use std::sync::LazyLock;
+use std::{array, fmt};
 
-pub(crate) use portable::set_bits;
-
-/// A cache line of a Bloom filter. Bit `i` is bit `i % 8` of byte `i / 8`.
+/// A cache line of a Bloom filter: eight sectors, each a little-endian 64-bit word.
 pub(crate) type Line = [u8; 64];
-/// The multipliers that turn a key's seed into its bits in a line: the top 9 bits of each product.
-pub(crate) type Salts = [u32; 8];
 /// Eight columns of a Ribbon block: for each, a little-endian word with one bit for each of 16 slots.
 pub(crate) type Columns = [u8; 16];
+
+/// Where in a seed lie the 6 bits that pick each sector's bit. Its top 3 bits pick the sectors.
+const FIELD_SHIFTS: [u64; 8] = [13, 19, 25, 31, 37, 43, 49, 55];
+
+/// In how many of a line's sectors a key has a bit. They are neighbours, counted round in a ring.
+#[repr(align(64))]
+pub(crate) struct Sectors {
+    /// 1 for a sector that is used and 0 for one that is not.
+    used: Ring,
+    /// The opposite, which spares the portable kernel an instruction a sector.
+    unused: Ring,
+}
+
+/// A flag for each sector, twice round, so that any turn of the ring is a slice.
+struct Ring([u64; 16]);
+
+impl Sectors {
+    /// `count` is from 1 to 8.
+    pub fn of(count: u8) -> &'static Self {
+        static ALL: LazyLock<[Sectors; 8]> = LazyLock::new(|| {
+            array::from_fn(|last| {
+                let used = array::from_fn(|sector| u64::from(sector % 8 <= last));
+                Sectors { used: Ring(used), unused: Ring(used.map(|flag| flag ^ 1)) }
+            })
+        });
+        &ALL[usize::from(count) - 1]
+    }
+}
+
+impl Ring {
+    #[inline(always)]
+    fn turned_by(&self, seed: u64) -> &[u64; 8] {
+        self.0[(seed >> 61) as usize..].first_chunk().expect("a turn of at most 7")
+    }
+}
 
 /// The instructions that a filter runs on. Every kernel gives the same answers and the same bytes.
 ///
@@ -60,14 +92,25 @@ impl Kernel {
         }
     }
 
-    /// Whether `line` has every bit that `seed` and `salts` pick.
+    /// Whether `line` has every bit that `seed` picks.
     #[inline(always)]
-    pub(crate) fn has_bits(self, line: &Line, seed: u32, salts: &Salts) -> bool {
+    pub(crate) fn has_bits(self, line: &Line, seed: u64, sectors: &Sectors) -> bool {
         match self.0 {
-            Isa::Portable => portable::has_bits(line, seed, salts),
+            Isa::Portable => portable::has_bits(line, seed, sectors),
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the CPU has these instructions; see `Isa::Avx2`.
-            Isa::Avx2 => unsafe { x86::has_bits(line, seed, salts) },
+            Isa::Avx2 => unsafe { x86::has_bits(line, seed, sectors) },
+        }
+    }
+
+    /// Sets the bits that `seed` picks, and returns whether they were all set already.
+    #[inline(always)]
+    pub(crate) fn set_bits(self, line: &mut Line, seed: u64, sectors: &Sectors) -> bool {
+        match self.0 {
+            Isa::Portable => portable::set_bits(line, seed, sectors),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the CPU has these instructions; see `Isa::Avx2`.
+            Isa::Avx2 => unsafe { x86::set_bits(line, seed, sectors) },
         }
     }
 

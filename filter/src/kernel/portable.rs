@@ -1,38 +1,34 @@
 //! The kernels in plain Rust. They define what the vector kernels must compute.
 #![deny(unsafe_code)]
 
-use super::{Columns, Line, Salts};
+use super::{Columns, FIELD_SHIFTS, Line, Sectors};
 
-/// The 64-bit word of a line, and the bit of that word, that a seed and a salt pick.
+/// Half a line rejects nine absent keys in ten, so the one early exit is well predicted.
 #[inline(always)]
-fn pick(seed: u32, salt: u32) -> (usize, u32) {
-    let product = seed.wrapping_mul(salt);
-    ((product >> 29) as usize, (product >> 23) % 64)
+pub(super) fn has_bits(line: &Line, seed: u64, sectors: &Sectors) -> bool {
+    let (words, unused) = (line.as_chunks().0, sectors.unused.turned_by(seed));
+    let passes = |sector: usize| {
+        u64::from_le_bytes(words[sector]) >> (seed >> FIELD_SHIFTS[sector] & 63) | unused[sector]
+    };
+    passes(0) & passes(1) & passes(2) & passes(3) & 1 != 0
+        && passes(4) & passes(5) & passes(6) & passes(7) & 1 != 0
 }
 
-#[inline]
-pub(super) fn has_bits(line: &Line, seed: u32, salts: &Salts) -> bool {
-    let words = line.as_chunks().0;
-    // No early exit: a mispredicted branch costs more than the remaining probes.
-    let all = salts.iter().fold(1, |all, &salt| {
-        let (word, bit) = pick(seed, salt);
-        all & (u64::from_le_bytes(words[word]) >> bit)
-    });
-    all != 0
-}
-
-/// Sets the bits that `seed` and `salts` pick.
 #[inline(always)]
-pub(crate) fn set_bits(line: &mut Line, seed: u32, salts: &Salts) {
-    let words = line.as_chunks_mut().0;
-    for &salt in salts {
-        let (word, bit) = pick(seed, salt);
-        words[word] = (u64::from_le_bytes(words[word]) | 1 << bit).to_le_bytes();
+pub(super) fn set_bits(line: &mut Line, seed: u64, sectors: &Sectors) -> bool {
+    let mut missing = 0;
+    for ((word, used), shift) in
+        line.as_chunks_mut().0.iter_mut().zip(sectors.used.turned_by(seed)).zip(FIELD_SHIFTS)
+    {
+        let (old, bit) = (u64::from_le_bytes(*word), used << (seed >> shift & 63));
+        missing |= bit & !old;
+        *word = (old | bit).to_le_bytes();
     }
+    missing == 0
 }
 
 /// Works on four 16-bit columns at a time, as the lanes of a `u64`.
-#[inline]
+#[inline(always)]
 pub(super) fn parities(blocks: [&Columns; 4], coefficient: u64) -> u32 {
     const LANES: u64 = 0x0001_0001_0001_0001;
     let mut sums = [0; 2];

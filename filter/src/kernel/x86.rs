@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{Columns, Line, Salts};
+use super::{Columns, FIELD_SHIFTS, Line, Sectors};
 
 pub(super) fn is_supported() -> bool {
     is_x86_feature_detected!("avx2")
@@ -18,21 +18,39 @@ pub(super) fn run<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// All eight probes at once, one in each 32-bit lane.
+/// The bits that `seed` picks in each half of a line, one sector in each 64-bit lane.
 #[inline]
 #[target_feature(enable = "avx2")]
-pub(super) fn has_bits(line: &Line, seed: u32, salts: &Salts) -> bool {
-    let [low, high]: [__m256i; 2] = cast(*line);
-    let products = _mm256_mullo_epi32(_mm256_set1_epi32(seed as i32), cast(*salts));
-    // From the top, a product has 1 bit for the half of the line, 3 for the word and 5 for the bit.
-    let index = _mm256_srli_epi32::<28>(products);
-    let words = _mm256_blendv_ps(
-        cast(_mm256_permutevar8x32_epi32(low, index)),
-        cast(_mm256_permutevar8x32_epi32(high, index)),
-        cast(products),
-    );
-    let bit = _mm256_and_si256(_mm256_srli_epi32::<23>(products), _mm256_set1_epi32(31));
-    _mm256_testc_si256(cast(words), _mm256_sllv_epi32(_mm256_set1_epi32(1), bit)) != 0
+fn picked_bits(seed: u64, sectors: &Sectors) -> [__m256i; 2] {
+    let used: [__m256i; 2] = cast(*sectors.used.turned_by(seed));
+    let shifts: [__m256i; 2] = cast(FIELD_SHIFTS);
+    let (seed, field) = (_mm256_set1_epi64x(seed as i64), _mm256_set1_epi64x(63));
+    [
+        _mm256_sllv_epi64(used[0], _mm256_and_si256(_mm256_srlv_epi64(seed, shifts[0]), field)),
+        _mm256_sllv_epi64(used[1], _mm256_and_si256(_mm256_srlv_epi64(seed, shifts[1]), field)),
+    ]
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn covers(halves: [__m256i; 2], bits: [__m256i; 2]) -> bool {
+    let low = _mm256_andnot_si256(halves[0], bits[0]);
+    let missing = _mm256_or_si256(low, _mm256_andnot_si256(halves[1], bits[1]));
+    _mm256_testz_si256(missing, missing) != 0
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn has_bits(line: &Line, seed: u64, sectors: &Sectors) -> bool {
+    covers(cast(*line), picked_bits(seed, sectors))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn set_bits(line: &mut Line, seed: u64, sectors: &Sectors) -> bool {
+    let (old, bits): ([__m256i; 2], _) = (cast(*line), picked_bits(seed, sectors));
+    *line = cast([_mm256_or_si256(old[0], bits[0]), _mm256_or_si256(old[1], bits[1])]);
+    covers(old, bits)
 }
 
 /// One column in each 16-bit lane. It needs only SSE2, so it inlines into any caller.
@@ -46,10 +64,11 @@ pub(super) fn parities(blocks: [&Columns; 4], coefficient: u64) -> u32 {
     let c = _mm_and_si128(cast(*blocks[2]), _mm_shuffle_epi32::<0xAA>(pairs));
     let d = _mm_and_si128(cast(*blocks[3]), _mm_shuffle_epi32::<0xFF>(pairs));
     let mut sums = _mm_xor_si128(_mm_xor_si128(a, b), _mm_xor_si128(c, d));
-    // Fold each lane's parity into its sign, and collect the signs.
-    sums = _mm_xor_si128(sums, _mm_slli_epi16::<8>(sums));
-    sums = _mm_xor_si128(sums, _mm_slli_epi16::<4>(sums));
-    sums = _mm_xor_si128(sums, _mm_slli_epi16::<2>(sums));
-    sums = _mm_xor_si128(sums, _mm_slli_epi16::<1>(sums));
+    // Fold each nibble's parity into its low bit. One multiplication then adds a lane's four up in
+    // its sign.
+    sums = _mm_xor_si128(sums, _mm_srli_epi16::<2>(sums));
+    sums = _mm_xor_si128(sums, _mm_srli_epi16::<1>(sums));
+    sums = _mm_and_si128(sums, _mm_set1_epi16(0x1111));
+    sums = _mm_mullo_epi16(sums, _mm_set1_epi16(0x8888_u16 as i16));
     _mm_movemask_epi8(_mm_packs_epi16(sums, _mm_setzero_si128())) as u32
 }

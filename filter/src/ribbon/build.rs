@@ -3,17 +3,15 @@
 use std::num::NonZero;
 use std::thread;
 
-use super::band::{Matrix, Segment};
+use super::band::{Matrix, STRETCH_SLOTS, Segment};
 use super::layout::{BLOCK_SLOTS, BUCKET_SLOTS, Key, Layer, MAX_LAYERS, REACH_BLOCKS, THRESHOLDS};
-use super::{Ribbon, sizing, solve};
+use super::sort::sort_distinct;
+use super::{Ribbon, parallel, sizing, solve};
 use crate::format::{HEADER_BYTES, Header, Tag};
 use crate::hash::hash_each;
 use crate::memory::Buffer;
-use crate::sort::sort_distinct;
-use crate::{Error, Kernel, Target, parallel};
+use crate::{Error, Kernel, Target};
 
-/// Block numbers have 32 bits.
-const MAX_KEYS: u64 = 1 << 35;
 /// This few keys fit one layer, with little to spare and none bumped.
 const LAST_LAYER_KEYS: usize = 128;
 /// The work that a thread takes at a time. Each segment wastes about a bucket of slots.
@@ -36,7 +34,7 @@ impl Effort {
     /// Offering a layer more keys than it has slots is what leaves none of them empty.
     fn slots_per_key(self) -> f64 {
         match self {
-            Self::Compact => 0.92,
+            Self::Compact => 0.93,
             Self::Fast => 1.04,
         }
     }
@@ -100,9 +98,6 @@ impl RibbonBuilder {
         sort_distinct(&mut keys, threads)?;
         keys.shrink_to_fit();
         let count = keys.len() as u64;
-        if count > MAX_KEYS {
-            return Err(Error::Invalid(format!("a Ribbon holds {MAX_KEYS} keys, not {count}")));
-        }
         let Banding { layers, codes, mut matrix, .. } = Banding::of(keys, self, threads)?;
 
         // No hash gets past the thresholds of an empty filter, so it has no use for columns.
@@ -146,7 +141,7 @@ struct Banding {
 impl Banding {
     /// Bands sorted, distinct keys.
     fn of(mut keys: Vec<u64>, settings: RibbonBuilder, threads: usize) -> Result<Self, Error> {
-        let matrix = Matrix::new(keys.len() + keys.len() / 12 + 4 * BUCKET_SLOTS)?;
+        let matrix = Matrix::new(keys.len() + keys.len() / 12 + 3 * STRETCH_SLOTS)?;
         let kernel = settings.kernel;
         let mut banding = Self { layers: Vec::new(), codes: Vec::new(), matrix, kernel, threads };
         if keys.is_empty() {
@@ -207,7 +202,13 @@ impl Banding {
         let mut blocks = (keys.len() / BLOCK_SLOTS).saturating_sub(REACH_BLOCKS).max(1);
         loop {
             let layer = Layer::after(&self.layers, blocks);
-            if self.matrix.rows(slots_reached(layer))?.place_all(layer, keys) {
+            let fitted = self.matrix.rows(slots_reached(layer))?.keep_if(|rows| {
+                let (codes, mut bumped) =
+                    (&mut vec![0; layer.slots.div_ceil(BUCKET_SLOTS)], Vec::new());
+                Segment { layer, start: 0, rows, keys, codes, bumped: &mut bumped }.band();
+                bumped.is_empty()
+            });
+            if fitted {
                 self.layers.push(layer);
                 self.codes.resize(layer.end_bucket(), 0);
                 return Ok(());
@@ -218,5 +219,5 @@ impl Banding {
 }
 
 fn slots_reached(layer: Layer) -> std::ops::Range<usize> {
-    layer.first_block * BLOCK_SLOTS..(layer.end_block() + REACH_BLOCKS) * BLOCK_SLOTS
+    layer.first_block * BLOCK_SLOTS..layer.end_block() * BLOCK_SLOTS + STRETCH_SLOTS
 }

@@ -25,6 +25,7 @@ use crate::error::{Error, ensure};
 use crate::format::HEADER_BYTES;
 use crate::hash::{fold_multiply, scale};
 use crate::kernel::{Columns, Kernel};
+use crate::memory::prefetch;
 
 pub(super) const BLOCK_SLOTS: usize = 16;
 /// The blocks that an equation covers beyond its first.
@@ -32,8 +33,22 @@ pub(super) const REACH_BLOCKS: usize = 3;
 /// The positions that share a threshold.
 pub(super) const BUCKET_SLOTS: usize = 128;
 /// A key goes on to the next layer if its offset in its bucket is below the bucket's threshold.
-pub(super) const THRESHOLDS: [u8; 4] = [0, 16, 36, BUCKET_SLOTS as u8];
+/// In simulation these left the fewest slots empty.
+pub(super) const THRESHOLDS: [u8; 4] = [0, 18, 37, BUCKET_SLOTS as u8];
+/// The four thresholds that each byte of codes stands for.
+static THRESHOLDS_BY_BYTE: [[u8; 4]; 256] = {
+    let mut table = [[0; 4]; 256];
+    let mut entry = 0;
+    while entry < 4 * 256 {
+        let (byte, bucket) = (entry / 4, entry % 4);
+        table[byte][bucket] = THRESHOLDS[byte >> (2 * bucket) & 3];
+        entry += 1;
+    }
+    table
+};
 pub(super) const MAX_COLUMNS: usize = 32;
+/// The columns that a kernel takes at once.
+pub(super) const GROUP_COLUMNS: usize = 8;
 pub(super) const MAX_LAYERS: usize = 32;
 /// The most that a query reads of the blocks.
 pub(crate) const MAX_WINDOW_BYTES: usize = (REACH_BLOCKS + 1) * 2 * MAX_COLUMNS;
@@ -48,7 +63,7 @@ impl Key {
     /// the same key, so distinct keys stay distinct.
     #[inline(always)]
     pub fn mix(value: u64) -> Self {
-        Self((value ^ value >> 32).wrapping_add(1).wrapping_mul(0xD1B5_4A32_D192_ED03))
+        Self((value ^ value >> 32).wrapping_mul(0xD1B5_4A32_D192_ED03))
     }
 
     /// Which of 64 slots the equation adds up. The fingerprint must not be a linear function of
@@ -58,10 +73,10 @@ impl Key {
         fold_multiply(self.0, 0xAEF1_7502_108E_F2D9) | 1
     }
 
-    /// What those slots must add up to.
+    /// What those slots must add up to. A product's low bits alone would be weak.
     #[inline(always)]
     pub fn fingerprint(self) -> u32 {
-        self.0 as u32
+        (self.0 ^ self.0 >> 32) as u32
     }
 }
 
@@ -75,6 +90,7 @@ pub(super) struct Layer {
 
 impl Layer {
     /// The layer of `blocks` that follows `before`.
+    #[inline]
     pub fn after(before: &[Self], blocks: usize) -> Self {
         let (first_block, first_bucket) =
             before.last().map_or((0, 0), |last| (last.end_block(), last.end_bucket()));
@@ -95,18 +111,22 @@ impl Layer {
         scale(key.0, self.slots)
     }
 
-    /// The block in which the key's equation starts, or `None` if this layer bumped it.
+    /// The filter's block that holds `position`.
     #[inline(always)]
-    fn block_of<E>(
+    pub fn block(self, position: usize) -> usize {
+        self.first_block + position / BLOCK_SLOTS
+    }
+
+    /// Whether the layer bumped the keys at `position`. `codes_at` gives a byte of the thresholds' codes.
+    #[inline(always)]
+    pub fn bumps<E>(
         self,
-        key: Key,
-        codes_at: &mut impl FnMut(usize) -> Result<u8, E>,
-    ) -> Result<Option<usize>, E> {
-        let position = self.position(key);
+        position: usize,
+        codes_at: impl FnOnce(usize) -> Result<u8, E>,
+    ) -> Result<bool, E> {
         let bucket = self.first_bucket + position / BUCKET_SLOTS;
-        let code = codes_at(bucket / 4)? >> (bucket % 4 * 2) & 3;
-        let kept = position % BUCKET_SLOTS >= THRESHOLDS[usize::from(code)].into();
-        Ok(kept.then_some(self.first_block + position / BLOCK_SLOTS))
+        let thresholds = &THRESHOLDS_BY_BYTE[usize::from(codes_at(bucket / 4)?)];
+        Ok(((position % BUCKET_SLOTS) as u8) < thresholds[bucket % 4])
     }
 }
 
@@ -160,8 +180,9 @@ impl Layout {
         let mut layers = Vec::with_capacity(layer_count);
         for _ in 0..layer_count {
             let blocks = fields.try_get_u32_le()? as usize;
-            // The upper bound keeps offsets from overflowing where `usize` has 32 bits.
-            let room = usize::MAX / 128 - Layer::after(&layers, 0).first_block;
+            // Block numbers must fit 32 bits, and offsets a `usize`.
+            let room =
+                (usize::MAX / 128).min(u32::MAX as usize) - Layer::after(&layers, 0).first_block;
             ensure((1..room).contains(&blocks), "a layer's size is out of range")?;
             layers.push(Layer::after(&layers, blocks));
         }
@@ -200,25 +221,32 @@ impl Layout {
         hash: u64,
         mut codes_at: impl FnMut(usize) -> Result<u8, E>,
     ) -> Result<Option<(usize, Key)>, E> {
-        let key = Key::mix(hash);
-        let first = Layer { first_block: 0, first_bucket: 0, slots: self.first_slots };
-        match first.block_of(key, &mut codes_at)? {
-            Some(block) => Ok(Some((block, key))),
-            None => self.locate_bumped(key, codes_at),
+        let (first, key) = (self.first_layer(), Key::mix(hash));
+        let position = first.position(key);
+        if !first.bumps(position, &mut codes_at)? {
+            return Ok(Some((first.block(position), key)));
         }
+        std::hint::cold_path();
+        self.locate_bumped(key, codes_at)
     }
 
-    #[inline]
-    fn locate_bumped<E>(
+    #[inline(always)]
+    pub(super) fn first_layer(&self) -> Layer {
+        Layer { first_block: 0, first_bucket: 0, slots: self.first_slots }
+    }
+
+    /// [`locate`](Self::locate) for a key that the first layer bumped.
+    #[inline(always)]
+    pub(super) fn locate_bumped<E>(
         &self,
         mut key: Key,
         mut codes_at: impl FnMut(usize) -> Result<u8, E>,
     ) -> Result<Option<(usize, Key)>, E> {
-        std::hint::cold_path();
-        for layer in self.layers.iter().skip(1) {
+        for layer in &self.layers[1..] {
             key = Key::mix(key.0);
-            if let Some(block) = layer.block_of(key, &mut codes_at)? {
-                return Ok(Some((block, key)));
+            let position = layer.position(key);
+            if !layer.bumps(position, &mut codes_at)? {
+                return Ok(Some((layer.block(position), key)));
             }
         }
         Ok(None)
@@ -227,9 +255,10 @@ impl Layout {
     /// The blocks of an equation that starts in `block`.
     #[inline(always)]
     pub fn window(&self, block: usize) -> Window {
+        let (narrow_origin, wide_origin) = (self.blocks_at, self.wide_origin);
         let narrow = block < self.narrow_blocks;
         let columns = self.columns - usize::from(narrow);
-        let origin = std::hint::select_unpredictable(narrow, self.blocks_at, self.wide_origin);
+        let origin = std::hint::select_unpredictable(narrow, narrow_origin, wide_origin);
         Window { offset: origin.wrapping_add(block * 2 * columns), columns }
     }
 }
@@ -241,30 +270,67 @@ impl Window {
         (REACH_BLOCKS + 1) * 2 * self.columns
     }
 
-    /// Whether the key's equation holds in `bytes`, which go on for 16 bytes past the window.
+    /// The window of the columns from `first` on. It keeps the whole window's stride.
     #[inline(always)]
-    pub fn satisfies(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
-        if self.columns > 8 {
-            return self.satisfies_wide(kernel, bytes, key);
+    fn skip(self, first: usize) -> Self {
+        Self { offset: self.offset + 2 * first, ..self }
+    }
+
+    /// Starts loading the window from `bytes`.
+    #[inline(always)]
+    pub fn prefetch(self, bytes: &[u8]) {
+        self.prefetch_group(bytes);
+        if self.columns > GROUP_COLUMNS {
+            self.prefetch_wide(bytes);
         }
-        self.mismatches(kernel, bytes, key, 0) & ((1 << self.columns) - 1) == 0
+    }
+
+    /// [`prefetch`](Self::prefetch) for up to eight columns, which take at most 64 bytes.
+    #[inline(always)]
+    pub(super) fn prefetch_group(self, bytes: &[u8]) {
+        let start = bytes.as_ptr().wrapping_add(self.offset);
+        prefetch(start);
+        prefetch(start.wrapping_add(63));
     }
 
     #[inline(never)]
-    fn satisfies_wide(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
-        (0..self.columns).step_by(8).all(|first| {
-            let columns = (self.columns - first).min(8);
-            self.mismatches(kernel, bytes, key, first) & ((1 << columns) - 1) == 0
+    fn prefetch_wide(self, bytes: &[u8]) {
+        for at in (64..self.len()).step_by(64).chain([self.len() - 1]) {
+            prefetch(bytes.as_ptr().wrapping_add(self.offset + at));
+        }
+    }
+
+    /// Whether the key's equation holds in `bytes`, which go on for 16 bytes past the window.
+    #[inline(always)]
+    pub fn satisfies(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
+        if self.columns > GROUP_COLUMNS {
+            return self.wide_satisfies(kernel, bytes, key);
+        }
+        self.group_satisfies(kernel, bytes, key)
+    }
+
+    /// [`satisfies`](Self::satisfies) for up to eight columns.
+    #[inline(always)]
+    pub(super) fn group_satisfies(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
+        let mismatches = self.sums(kernel, bytes, key) ^ key.fingerprint();
+        mismatches.trailing_zeros() as usize >= self.columns
+    }
+
+    #[inline(never)]
+    fn wide_satisfies(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
+        (0..self.columns).step_by(GROUP_COLUMNS).all(|first| {
+            let mismatches = self.skip(first).sums(kernel, bytes, key) ^ key.fingerprint() >> first;
+            mismatches.trailing_zeros() as usize >= (self.columns - first).min(GROUP_COLUMNS)
         })
     }
 
-    /// A bit for each of eight columns from `first`, set if it differs from the fingerprint.
+    /// The left side of the key's equation, for the first eight columns.
     #[inline(always)]
-    fn mismatches(self, kernel: Kernel, bytes: &[u8], key: Key, first: usize) -> u32 {
-        let stride = 2 * self.columns;
-        let bytes = &bytes[self.offset + 2 * first..][..REACH_BLOCKS * stride + PADDING_BYTES];
+    fn sums(self, kernel: Kernel, bytes: &[u8], key: Key) -> u32 {
+        // The cast shows the compiler that nothing overflows, so one bounds check covers all four.
+        let stride = 2 * usize::from(self.columns as u8);
+        let bytes = &bytes[self.offset..][..REACH_BLOCKS * stride + PADDING_BYTES];
         let block = |index: usize| bytes[index * stride..].first_chunk().expect("just sliced");
-        let sums = kernel.parities([block(0), block(1), block(2), block(3)], key.coefficient());
-        sums ^ key.fingerprint() >> first
+        kernel.parities([block(0), block(1), block(2), block(3)], key.coefficient())
     }
 }

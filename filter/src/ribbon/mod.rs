@@ -6,13 +6,16 @@
 //! equations do not fit are bumped to a smaller layer, and a threshold in each bucket says which.
 //!
 //! `layout` defines the equations and the bytes, `band` and `solve` do the algebra, `sizing` picks
-//! the width of the fingerprint, and `build` runs them in turn.
+//! the width of the fingerprint, and `build` runs them in turn. `batch` answers many keys at once.
 
 mod band;
+mod batch;
 mod build;
 mod layout;
+mod parallel;
 mod sizing;
 mod solve;
+mod sort;
 
 use std::convert::Infallible;
 use std::fmt;
@@ -21,11 +24,10 @@ use bytes::Bytes;
 
 pub use build::{Effort, RibbonBuilder};
 pub(crate) use layout::{Layout, MAX_WINDOW_BYTES, Window};
-pub(crate) use sizing::rate_at;
+pub(crate) use sizing::{bytes_at, rate_at};
 
 use self::layout::Key;
 use crate::format::{Header, Tag};
-use crate::memory::prefetch;
 use crate::query::queries;
 use crate::{Error, Kernel, Target};
 
@@ -92,7 +94,7 @@ impl Ribbon {
     #[inline]
     pub fn prefetch_hash(&self, hash: u64) {
         if let Some((window, _)) = self.locate(hash) {
-            self.prefetch_window(window);
+            window.prefetch(&self.bytes);
         }
     }
 
@@ -103,24 +105,11 @@ impl Ribbon {
         found.map(|(block, key)| (self.layout.window(block), key))
     }
 
-    #[inline(always)]
-    fn prefetch_window(&self, window: Window) {
-        let start = self.bytes.as_ptr().wrapping_add(window.offset);
-        prefetch(start);
-        prefetch(start.wrapping_add(window.len() - window.columns * 2 + 15));
-        if window.columns > 8 {
-            (64..window.len()).step_by(64).for_each(|at| prefetch(start.wrapping_add(at)));
-        }
-    }
-
     pub(crate) fn answer_batch(&self, hashes: &[u64], answers: &mut [bool]) {
-        for (hashes, answers) in hashes.chunks(32).zip(answers.chunks_mut(32)) {
-            hashes.iter().for_each(|&hash| self.prefetch_hash(hash));
-            hashes
-                .iter()
-                .zip(answers)
-                .for_each(|(&hash, answer)| *answer = self.contains_hash(hash));
-        }
+        self.kernel.run(
+            #[inline(always)]
+            |kernel| batch::answer(self, kernel, hashes, answers),
+        );
     }
 
     /// The number of distinct keys.

@@ -18,6 +18,12 @@ pub(crate) fn rate_at(bits_per_key: f64) -> f64 {
     rate_of(columns.ceil() as usize) * (1.0 + narrow_share)
 }
 
+/// The size to expect of a filter. Beyond the bits for its keys, it has a header and padding, and
+/// about 56 slots that are empty or stored twice.
+pub(crate) fn bytes_at(keys: u64, bits_per_key: f64) -> u64 {
+    (64.0 + (keys as f64 + 56.0) * bits_per_key / 8.0).ceil() as u64
+}
+
 fn rate_of(columns: usize) -> f64 {
     1.0 / (1_u64 << columns) as f64
 }

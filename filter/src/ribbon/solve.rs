@@ -1,10 +1,7 @@
 //! Back-substitution: from the banded rows to the bits that a query reads.
 
 use super::band::Rows;
-use super::layout::{BLOCK_SLOTS, Layout, REACH_BLOCKS};
-
-/// Columns are solved this many at a time, which is as many as stay in registers.
-const GROUP_COLUMNS: usize = 8;
+use super::layout::{BLOCK_SLOTS, GROUP_COLUMNS, Layout, REACH_BLOCKS};
 
 /// Fills in the blocks of `bytes`. A row involves only its own slot and later ones, so going from
 /// the last slot to the first leaves one unknown in each. An empty slot is free, and gets 0.

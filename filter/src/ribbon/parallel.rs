@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::thread;
 
 /// Does every job on up to `threads` threads, the caller's among them. One thread spawns nothing.
-pub(crate) fn for_each<J: Send>(threads: usize, jobs: Vec<J>, work: impl Fn(J) + Sync) {
+pub(super) fn for_each<J: Send>(threads: usize, jobs: Vec<J>, work: impl Fn(J) + Sync) {
     let threads = threads.min(jobs.len());
     let queue = Mutex::new(jobs.into_iter());
     let next = || queue.lock().expect("no job runs under the lock").next();

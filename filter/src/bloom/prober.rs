@@ -1,0 +1,136 @@
+//! Testing and setting a key's bits, one key at a time or a batch with its lines fetched ahead.
+//!
+//! Nearly every filter has one line a key. That case is inlined and has no loop over lines.
+
+use std::mem;
+
+use super::layout::{Layout, Probe};
+use crate::kernel::{Kernel, Line, Sectors};
+use crate::memory::prefetch;
+
+/// In a batch, a key's lines are fetched this many keys ahead of its turn.
+const LOOKAHEAD: usize = 32;
+
+/// All that it takes to find a key in a filter's `lines`, of which the header is the first.
+#[derive(Clone, Copy)]
+pub(super) struct Prober {
+    pub kernel: Kernel,
+    pub layout: Layout,
+    sectors: &'static Sectors,
+}
+
+impl Prober {
+    pub fn new(layout: Layout) -> Self {
+        Self { kernel: Kernel::best(), layout, sectors: Sectors::of(layout.probes) }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, kernel: Kernel, lines: &[Line], hash: u64) -> bool {
+        if self.layout.spread == 1 {
+            Self { kernel, ..*self }.has_probe(lines, self.layout.probe(hash, 0))
+        } else {
+            self.has_spread(lines, hash)
+        }
+    }
+
+    #[inline(always)]
+    fn has_probe(&self, lines: &[Line], probe: Probe) -> bool {
+        self.kernel.has_bits(&lines[probe.line], probe.seed, self.sectors)
+    }
+
+    #[inline(never)]
+    fn has_spread(&self, lines: &[Line], hash: u64) -> bool {
+        self.layout.probes_of(hash).all(|probe| self.has_probe(lines, probe))
+    }
+
+    /// Sets the key's bits, and returns whether they were all set already.
+    #[inline]
+    pub fn set(&self, lines: &mut [Line], hash: u64) -> bool {
+        self.layout.probes_of(hash).fold(true, |all, probe| all & self.set_probe(lines, probe))
+    }
+
+    #[inline(always)]
+    fn set_probe(&self, lines: &mut [Line], probe: Probe) -> bool {
+        self.kernel.set_bits(&mut lines[probe.line], probe.seed, self.sectors)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, lines: &[Line], hash: u64) {
+        if self.layout.spread == 1 {
+            fetch(lines, self.layout.probe(hash, 0));
+        } else {
+            self.prefetch_spread(lines, hash);
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_spread(&self, lines: &[Line], hash: u64) {
+        self.layout.probes_of(hash).for_each(|probe| fetch(lines, probe));
+    }
+
+    /// [`has`](Self::has) for each hash.
+    pub fn has_each(self, lines: &[Line], hashes: &[u64], answers: &mut [bool]) {
+        self.for_each(
+            lines,
+            hashes,
+            answers,
+            #[inline(always)]
+            |prober, lines, probe| prober.has_probe(lines, probe),
+        );
+    }
+
+    /// [`set`](Self::set) for each hash.
+    pub fn set_each(self, lines: &mut [Line], hashes: &[u64], answers: &mut [bool]) {
+        self.for_each(
+            lines,
+            hashes,
+            answers,
+            #[inline(always)]
+            |prober, lines, probe| prober.set_probe(lines, probe),
+        );
+    }
+
+    /// Answers, for each hash, whether `visit` gave `true` for all its probes.
+    ///
+    /// Probes wait in a ring between their fetch and their visit. That also keeps the multiplications
+    /// away from the addresses of stores, behind which some CPUs hold back every load.
+    #[inline(always)]
+    fn for_each<L: AsRef<[Line]>>(
+        self,
+        mut lines: L,
+        hashes: &[u64],
+        answers: &mut [bool],
+        visit: impl Fn(&Self, &mut L, Probe) -> bool,
+    ) {
+        answers.fill(true);
+        self.kernel.run(
+            #[inline(always)]
+            move |kernel| {
+                let (prober, layout) = (Self { kernel, ..self }, self.layout);
+                let (first, later) = hashes.split_at(hashes.len().min(LOOKAHEAD));
+                let (earlier, last) = answers.split_at_mut(later.len());
+                for round in 0..layout.spread {
+                    let mut ring = [Probe::default(); LOOKAHEAD];
+                    for (probe, &hash) in ring.iter_mut().zip(first) {
+                        *probe = layout.probe(hash, round);
+                        fetch(lines.as_ref(), *probe);
+                    }
+                    for (index, (&hash, answer)) in later.iter().zip(&mut *earlier).enumerate() {
+                        let ahead = layout.probe(hash, round);
+                        fetch(lines.as_ref(), ahead);
+                        let probe = mem::replace(&mut ring[index % LOOKAHEAD], ahead);
+                        *answer &= visit(&prober, &mut lines, probe);
+                    }
+                    for (index, answer) in (later.len()..).zip(&mut *last) {
+                        *answer &= visit(&prober, &mut lines, ring[index % LOOKAHEAD]);
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn fetch(lines: &[Line], probe: Probe) {
+    prefetch(lines.as_ptr().wrapping_add(probe.line));
+}
