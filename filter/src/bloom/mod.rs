@@ -192,10 +192,13 @@ impl Bloom {
     /// [`contains`](Self::contains) for a ready hash.
     #[inline]
     pub fn contains_hash(&self, hash: u64) -> bool {
+        if self.prober.layout.spread != 1 {
+            return self.prober.has(self.lines(), hash);
+        }
         // One call into code compiled for the kernel takes fewer instructions than going to and fro.
         self.prober.kernel.run(
             #[inline(always)]
-            move |kernel| self.prober.has(kernel, self.lines(), hash),
+            move |kernel| self.prober.has_in_one_line(kernel, self.lines(), hash),
         )
     }
 

@@ -1,6 +1,6 @@
 //! Testing and setting a key's bits, one key at a time or a batch with its lines fetched ahead.
 //!
-//! Nearly every filter has one line a key. That case is inlined and has no loop over lines.
+//! Nearly every filter has one line a key. Queries take that case with no loop over lines.
 
 use std::mem;
 
@@ -24,13 +24,10 @@ impl Prober {
         Self { kernel: Kernel::best(), layout, sectors: Sectors::of(layout.probes) }
     }
 
+    /// [`has`](Self::has) for a filter with one line a key.
     #[inline(always)]
-    pub fn has(&self, kernel: Kernel, lines: &[Line], hash: u64) -> bool {
-        if self.layout.spread == 1 {
-            Self { kernel, ..*self }.has_probe(lines, self.layout.probe(hash, 0))
-        } else {
-            self.has_spread(lines, hash)
-        }
+    pub fn has_in_one_line(&self, kernel: Kernel, lines: &[Line], hash: u64) -> bool {
+        Self { kernel, ..*self }.has_probe(lines, self.layout.probe(hash, 0))
     }
 
     #[inline(always)]
@@ -38,8 +35,9 @@ impl Prober {
         self.kernel.has_bits(&lines[probe.line], probe.seed, self.sectors)
     }
 
+    /// Whether all the key's bits are set.
     #[inline(never)]
-    fn has_spread(&self, lines: &[Line], hash: u64) -> bool {
+    pub fn has(&self, lines: &[Line], hash: u64) -> bool {
         self.layout.probes_of(hash).all(|probe| self.has_probe(lines, probe))
     }
 

@@ -18,39 +18,43 @@ pub(super) fn run<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// The bits that `seed` picks in each half of a line, one sector in each 64-bit lane.
+/// For each half of a line, with a sector in each 64-bit lane: which sectors `seed` uses, and which
+/// bit of each.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn picked_bits(seed: u64, sectors: &Sectors) -> [__m256i; 2] {
-    let used: [__m256i; 2] = cast(*sectors.used.turned_by(seed));
+fn pick(seed: u64, sectors: &Sectors) -> ([__m256i; 2], [__m256i; 2]) {
     let shifts: [__m256i; 2] = cast(FIELD_SHIFTS);
-    let (seed, field) = (_mm256_set1_epi64x(seed as i64), _mm256_set1_epi64x(63));
-    [
-        _mm256_sllv_epi64(used[0], _mm256_and_si256(_mm256_srlv_epi64(seed, shifts[0]), field)),
-        _mm256_sllv_epi64(used[1], _mm256_and_si256(_mm256_srlv_epi64(seed, shifts[1]), field)),
-    ]
+    let (seeds, field) = (_mm256_set1_epi64x(seed as i64), _mm256_set1_epi64x(63));
+    let bits = [
+        _mm256_and_si256(_mm256_srlv_epi64(seeds, shifts[0]), field),
+        _mm256_and_si256(_mm256_srlv_epi64(seeds, shifts[1]), field),
+    ];
+    (cast(*sectors.used.turned_by(seed)), bits)
 }
 
+/// Whether `have` has every bit of `want`.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn covers(halves: [__m256i; 2], bits: [__m256i; 2]) -> bool {
-    let low = _mm256_andnot_si256(halves[0], bits[0]);
-    let missing = _mm256_or_si256(low, _mm256_andnot_si256(halves[1], bits[1]));
+fn covers(have: [__m256i; 2], want: [__m256i; 2]) -> bool {
+    let low = _mm256_andnot_si256(have[0], want[0]);
+    let missing = _mm256_or_si256(low, _mm256_andnot_si256(have[1], want[1]));
     _mm256_testz_si256(missing, missing) != 0
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn has_bits(line: &Line, seed: u64, sectors: &Sectors) -> bool {
-    covers(cast(*line), picked_bits(seed, sectors))
+    let (halves, (used, bits)): ([__m256i; 2], _) = (cast(*line), pick(seed, sectors));
+    covers([_mm256_srlv_epi64(halves[0], bits[0]), _mm256_srlv_epi64(halves[1], bits[1])], used)
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn set_bits(line: &mut Line, seed: u64, sectors: &Sectors) -> bool {
-    let (old, bits): ([__m256i; 2], _) = (cast(*line), picked_bits(seed, sectors));
-    *line = cast([_mm256_or_si256(old[0], bits[0]), _mm256_or_si256(old[1], bits[1])]);
-    covers(old, bits)
+    let (old, (used, bits)): ([__m256i; 2], _) = (cast(*line), pick(seed, sectors));
+    let masks = [_mm256_sllv_epi64(used[0], bits[0]), _mm256_sllv_epi64(used[1], bits[1])];
+    *line = cast([_mm256_or_si256(old[0], masks[0]), _mm256_or_si256(old[1], masks[1])]);
+    covers(old, masks)
 }
 
 /// One column in each 16-bit lane. It needs only SSE2, so it inlines into any caller.
