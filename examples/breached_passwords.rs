@@ -29,7 +29,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let digests: Vec<_> = passwords.iter().map(Sha1::digest).collect();
     for (password, count) in passwords.iter().zip(breached.multi_get(&digests)?) {
         match count {
-            Some(count) => println!("{password:?}: seen {} times", u32::from_le_bytes(count[..].try_into()?)),
+            Some(count) => {
+                println!("{password:?}: seen {} times", u32::from_le_bytes(count[..].try_into()?))
+            }
             None => println!("{password:?}: not on the list"),
         }
     }

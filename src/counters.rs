@@ -1,7 +1,7 @@
 //! Exact counts that cost a reader one plain add: each thread counts in its own cache line, and
 //! only a call for statistics sums them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
@@ -14,6 +14,22 @@ impl Count {
     #[inline]
     pub fn add(&self, n: u64) {
         self.0.store(self.0.load(Relaxed) + n, Relaxed);
+    }
+}
+
+/// Whether something happened in each of one thread's last few tries.
+#[derive(Default)]
+pub(crate) struct Habit(AtomicU8);
+
+impl Habit {
+    #[inline]
+    pub fn note(&self, has_happened: bool) {
+        self.0.store(self.0.load(Relaxed) << 1 | u8::from(has_happened), Relaxed);
+    }
+
+    #[inline]
+    pub fn is_likely(&self) -> bool {
+        self.0.load(Relaxed) & 0b1111 != 0
     }
 }
 
@@ -41,6 +57,7 @@ pub(crate) struct PartitionCounts {
     pub false_seeks: Count,
     pub seeks_saved: Count,
     pub tables_skipped_by_prefix: Count,
+    pub ended_in_oldest_run: Habit,
 }
 
 /// What happened in a run since it was written or the store was opened.

@@ -33,7 +33,8 @@ impl RangeDeletes {
     /// Adds a delete that is newer than the others.
     pub fn push(&mut self, delete: RangeDelete) {
         let mut deletes = vec![delete];
-        while let Some(older) = self.groups.pop_if(|older| older.deletes.len() <= 8 * deletes.len())
+        while let Some(older) =
+            self.groups.pop_if(|older| older.deletes.len() <= 16 * deletes.len())
         {
             deletes.splice(0..0, older.deletes.iter().cloned());
         }
@@ -95,10 +96,13 @@ impl Group {
         }
         let fragment =
             self.heads.rank(key, |at| self.starts[at].as_slice() <= key).checked_sub(1)?;
-        let candidates = &self.deletes[..=self.newest[fragment]? as usize];
-        // Unless the reader is a snapshot older than the newest, this stops at the first.
-        let visible = &candidates[..candidates.partition_point(|delete| delete.seq <= read)];
-        let newer = visible.iter().rev().take_while(|delete| delete.seq > written);
-        newer.into_iter().find(|delete| delete.range.contains(key))
+        let (newest, older) = self.deletes[..=self.newest[fragment]? as usize].split_last()?;
+        if newest.seq <= read {
+            return (newest.seq > written).then_some(newest);
+        }
+        // Only a snapshot from before the newest delete has to search.
+        let visible = &older[..older.partition_point(|delete| delete.seq <= read)];
+        let mut newer = visible.iter().rev().take_while(|delete| delete.seq > written);
+        newer.find(|delete| delete.range.contains(key))
     }
 }

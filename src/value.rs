@@ -8,7 +8,7 @@ use std::ops::Deref;
 use bytes::Bytes;
 
 /// With its length and its tag, an inline value fills two cache lines.
-const INLINE_BYTES: usize = 126;
+const INLINE_BYTES: usize = 120;
 
 /// A key that a scan returned.
 pub type Key = Value;
@@ -21,9 +21,14 @@ pub struct Value(Repr);
 
 #[derive(Clone)]
 enum Repr {
-    Inline { len: u8, bytes: [u8; INLINE_BYTES] },
+    Inline { len: u8, bytes: Aligned },
     Heap(Box<[u8]>),
 }
+
+/// Bytes that are copied faster for starting on a word.
+#[derive(Clone)]
+#[repr(align(8))]
+struct Aligned([u8; INLINE_BYTES]);
 
 impl From<&[u8]> for Value {
     #[inline]
@@ -33,7 +38,7 @@ impl From<&[u8]> for Value {
         }
         let mut bytes = [0; INLINE_BYTES];
         bytes[..source.len()].copy_from_slice(source);
-        Self(Repr::Inline { len: source.len() as u8, bytes })
+        Self(Repr::Inline { len: source.len() as u8, bytes: Aligned(bytes) })
     }
 }
 
@@ -43,7 +48,7 @@ impl Deref for Value {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Repr::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Repr::Inline { len, bytes } => &bytes.0[..usize::from(*len)],
             Repr::Heap(bytes) => bytes,
         }
     }

@@ -132,9 +132,10 @@ impl Picker<'_> {
     }
 
     /// Whether `newer_bytes` are enough to be worth rewriting `older_bytes` of the run at `older`.
-    /// The oldest run is merged sooner, since what lies above it may all be overwrites.
-    fn is_worth_merging(newer_bytes: u64, older: usize, older_bytes: u64) -> bool {
-        newer_bytes * if older == 0 { 8 } else { 5 } >= 4 * older_bytes
+    /// A large oldest run is merged sooner, since what lies above it may all be overwrites.
+    fn is_worth_merging(&self, newer_bytes: u64, older: usize, older_bytes: u64) -> bool {
+        let wastes_space = older == 0 && older_bytes >= 4 * self.table_bytes;
+        newer_bytes * if wastes_space { 8 } else { 5 } >= 4 * older_bytes
     }
 
     fn merge_tier(&self) -> Option<Plan> {
@@ -147,7 +148,7 @@ impl Picker<'_> {
             }
             let are_enough = self.runs.len() - run >= MERGE_RUNS
                 || (run == 0 && newer_bytes >= self.table_bytes);
-            if are_enough && Self::is_worth_merging(newer_bytes, run, size(run)) {
+            if are_enough && self.is_worth_merging(newer_bytes, run, size(run)) {
                 oldest = Some(run);
             }
             newer_bytes += size(run);
@@ -172,7 +173,7 @@ impl Picker<'_> {
             let (tables, below) = (&self.runs[run], &self.runs[run - 1]);
             bytes(tables) + bytes(below) > self.max_merge_bytes
                 && !self.is_tiny(tables)
-                && Self::is_worth_merging(
+                && self.is_worth_merging(
                     bytes(tables),
                     run - 1,
                     bytes(&below[overlapping(below, tables)]),
@@ -250,7 +251,7 @@ mod tests {
         assert_eq!(merged_runs(&[1000, 1000, 1000]), []);
         assert_eq!(merged_runs(&[20_000, 1000, 1000, 1000]), []);
         assert_eq!(merged_runs(&[20_000, 1000, 1000, 1000, 1000]), [1, 2, 3, 4]);
-        assert_eq!(merged_runs(&[7000, 1000, 1000, 1000, 1000]), [0, 1, 2, 3, 4]);
+        assert_eq!(merged_runs(&[5000, 1000, 1000, 1000, 1000]), [0, 1, 2, 3, 4]);
     }
 
     #[test]

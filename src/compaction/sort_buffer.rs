@@ -78,7 +78,7 @@ impl SortBuffer {
                 .get(at + 1)
                 .map_or(!holds_back, |&next| entry_at(bytes, next).key() != entry.key())
             {
-                output.add(entry.key(), entry.versions())?;
+                output.add(entry.key(), entry.version_at(u64::MAX))?;
             }
         }
         let held = offsets.last().filter(|_| holds_back).map(|&last| last as usize);

@@ -32,7 +32,7 @@ fn word(arena: &[u8], id: u32, number: usize) -> u32 {
 }
 
 impl<'a> Record<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn at(arena: &'a [u8], id: u32) -> Self {
         let (len, previous) = (word(arena, id, 0) as usize, word(arena, id, 1));
         let start = id as usize * ALIGN + if previous == 0 { 8 } else { 16 };
@@ -70,7 +70,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     fn version(&self) -> Version<'a> {
-        self.entry.versions().next().expect("a record has a version")
+        self.entry.version_at(u64::MAX).expect("a record has a version")
     }
 
     /// The newest version, from this one back, that a reader at `seq` sees.

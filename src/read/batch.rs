@@ -1,7 +1,7 @@
 //! The skip layer for many keys at once.
 //!
 //! These are the steps of [`Reader::get`], but each is taken for a whole group of keys before the
-//! next, and starts fetching what the next will read. The keys' cache misses then overlap.
+//! next, with a loop of nothing but prefetches in between. The keys' cache misses then overlap.
 
 use std::ops::Range;
 
@@ -44,9 +44,8 @@ impl Reader<'_> {
             candidates.clear();
             for (place, key) in keys.iter().map(K::as_ref).enumerate() {
                 let (hash, first) = (hash(key), candidates.len());
-                self.view.memtables.iter().for_each(|memtable| memtable.prefetch(hash));
                 let tree = self.view.version.tree_for(key)?;
-                tree.skip.locate(key, hash, |candidate| candidates.push(candidate));
+                tree.skip.locate(key, |candidate| candidates.push((candidate, hash)));
                 let (counts, candidates) = (tree.counts.mine(), first..candidates.len());
                 counts.lookups.add(1);
                 lookups.push(Lookup {
@@ -59,6 +58,10 @@ impl Reader<'_> {
                     block: BlockRef::default(),
                 });
             }
+            for memtable in &self.view.memtables {
+                lookups.iter().for_each(|lookup| memtable.prefetch(lookup.hash));
+            }
+            candidates.iter().for_each(|(candidate, hash)| candidate.prefetch_filter(*hash));
             self.settle_in_memtables(&mut lookups, answers, &make);
             while !lookups.is_empty() {
                 self.seek_once(&mut lookups, &candidates, answers, &make)?;
@@ -93,14 +96,14 @@ impl Reader<'_> {
     fn seek_once<R>(
         &self,
         lookups: &mut Vec<Lookup>,
-        candidates: &[&Candidate],
+        candidates: &[(&Candidate, u64)],
         answers: &mut [Option<R>],
         make: impl Fn(&[u8]) -> R,
     ) -> Result<()> {
-        let table = |lookup: &Lookup| &*candidates[lookup.candidates.start].stored.table;
+        let table = |lookup: &Lookup| &*candidates[lookup.candidates.start].0.stored.table;
         for lookup in &mut *lookups {
             while !lookup.candidates.is_empty() {
-                if candidates[lookup.candidates.start].may_contain(lookup.hash, lookup.counts)? {
+                if candidates[lookup.candidates.start].0.may_contain(lookup.hash, lookup.counts)? {
                     lookup.leaf = table(lookup).find_leaf(lookup.key)?;
                     break;
                 }
@@ -108,14 +111,14 @@ impl Reader<'_> {
             }
         }
         lookups.retain(|lookup| !lookup.candidates.is_empty());
+        lookups.iter().for_each(|lookup| table(lookup).prefetch_leaf(lookup.leaf));
         for lookup in &mut *lookups {
             lookup.block = table(lookup).find_block(lookup.leaf, lookup.key)?;
         }
-        for lookup in &*lookups {
-            table(lookup).prefetch_entry(lookup.block, lookup.hash);
-        }
+        lookups.iter().for_each(|lookup| table(lookup).prefetch_header(lookup.block));
+        lookups.iter().for_each(|lookup| table(lookup).prefetch_entry(lookup.block, lookup.hash));
         for lookup in &mut *lookups {
-            let candidate = candidates[lookup.candidates.start];
+            let candidate = candidates[lookup.candidates.start].0;
             let store_answer = |entry: skipstone_sstable::Entry| {
                 self.ask_entry(candidate, entry, &make).map(|answer| answers[lookup.place] = answer)
             };

@@ -7,8 +7,9 @@
 use std::cmp::Ordering;
 use std::hint::select_unpredictable;
 
-use skipstone_sstable::Direction;
 use skipstone_sstable::key::head;
+use skipstone_sstable::{Direction, Leaf, Table};
+use smallvec::SmallVec;
 
 use super::source::Source;
 use crate::error::Result;
@@ -52,7 +53,10 @@ impl Merge {
         direction: Direction,
         from: Option<&[u8]>,
     ) -> Result<Self> {
-        let stands: Vec<bool> =
+        if let Some(key) = from.filter(|key| !key.is_empty() && sources.len() > 1) {
+            prefetch_blocks(&sources, key)?;
+        }
+        let stands: SmallVec<[bool; 16]> =
             sources.iter_mut().map(|source| source.seek(from)).collect::<Result<_>>()?;
         let mut stands = stands.into_iter();
         sources.retain(|_| stands.next() == Some(true));
@@ -167,4 +171,16 @@ impl Merge {
         }
         self.tree[0] = winner;
     }
+}
+
+/// Starts fetching each source's block for `key`, so that their seeks' cache misses overlap.
+fn prefetch_blocks(sources: &[Source], key: &[u8]) -> Result<()> {
+    let tables = sources.iter().filter_map(|source| source.table_for(key));
+    let leaves: SmallVec<[_; 16]> =
+        tables.map(|table| Ok((table, table.find_leaf(key)?))).collect::<Result<_>>()?;
+    leaves.iter().for_each(|&(table, leaf)| table.prefetch_leaf(leaf));
+    let find = |&(table, leaf): &(&Table, Leaf)| Ok(table.find_block(leaf, key)?);
+    let blocks: SmallVec<[_; 16]> = leaves.iter().map(find).collect::<Result<_>>()?;
+    leaves.iter().zip(blocks).for_each(|((table, _), block)| table.prefetch_header(block));
+    Ok(())
 }

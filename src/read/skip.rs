@@ -62,10 +62,9 @@ impl SkipIndex {
         Self { prefix: prefix.into(), runs: spans.into(), max_heads, candidates: candidates.into() }
     }
 
-    /// Gives `found` each table whose key range holds `key`, newest first, and starts fetching what
-    /// its filter will need.
+    /// Gives `found` each table whose key range holds `key`, newest first.
     #[inline(always)]
-    pub fn locate<'a>(&'a self, key: &[u8], hash: u64, mut found: impl FnMut(&'a Candidate)) {
+    pub fn locate<'a>(&'a self, key: &[u8], mut found: impl FnMut(&'a Candidate)) {
         if !self.prefix.is_empty() && !key.starts_with(&self.prefix) {
             return;
         }
@@ -85,9 +84,6 @@ impl SkipIndex {
                 };
                 candidate = exact;
             }
-            if let Some(filter) = &candidate.first_filter {
-                filter.prefetch_hash(hash);
-            }
             found(candidate);
         }
     }
@@ -103,6 +99,13 @@ fn by_whole_key<'a>(run: &'a [Candidate], key: &[u8]) -> Option<&'a Candidate> {
 pub(super) type Answer<R> = Option<Option<R>>;
 
 impl Candidate {
+    #[inline(always)]
+    pub(super) fn prefetch_filter(&self, hash: u64) {
+        if let Some(filter) = &self.first_filter {
+            filter.prefetch_hash(hash);
+        }
+    }
+
     /// Asks the table's filters, and counts a "no" as a seek saved.
     #[inline(always)]
     pub(super) fn may_contain(&self, hash: u64, counts: &PartitionCounts) -> Result<bool> {
@@ -134,17 +137,38 @@ impl Reader<'_> {
     #[inline]
     pub fn get<R>(&self, key: &[u8], make: impl Fn(&[u8]) -> R) -> Result<Option<R>> {
         let hash = hash(key);
-        self.view.memtables.iter().for_each(|memtable| memtable.prefetch(hash));
         let tree = self.view.version.tree_for(key)?;
         let mut candidates = SmallVec::<[&Candidate; 16]>::new();
-        tree.skip.locate(key, hash, |candidate| candidates.push(candidate));
+        tree.skip.locate(key, |candidate| candidates.push(candidate));
         let counts = tree.counts.mine();
         counts.lookups.add(1);
 
+        // While this thread's lookups end in the oldest run, its index is fetched with the filters.
+        if counts.ended_in_oldest_run.is_likely()
+            && let Some(oldest) = candidates.last().filter(|oldest| oldest.first_filter.is_some())
+        {
+            oldest.stored.table.prefetch_leaf(oldest.stored.table.find_leaf(key)?);
+        }
+        self.view.memtables.iter().for_each(|memtable| memtable.prefetch(hash));
+        candidates.iter().for_each(|candidate| candidate.prefetch_filter(hash));
+
         if let Some(answer) = self.ask_memtables(key, hash, &make) {
+            counts.ended_in_oldest_run.note(false);
             return Ok(answer);
         }
-        self.ask_tables(&candidates, key, hash, counts, &make)
+        for (at, candidate) in candidates.iter().enumerate() {
+            if candidate.may_contain(hash, counts)? {
+                let ask = |entry: Entry| self.ask_entry(candidate, entry, &make);
+                let found = candidate.stored.table.get(key, hash, ask)?;
+                candidate.count_seek(found.is_some(), counts);
+                if let Some(Some(answer)) = found {
+                    counts.ended_in_oldest_run.note(at + 1 == candidates.len());
+                    return Ok(answer);
+                }
+            }
+        }
+        counts.ended_in_oldest_run.note(false);
+        Ok(None)
     }
 
     #[inline(always)]
@@ -157,32 +181,6 @@ impl Reader<'_> {
         let version =
             self.view.memtables.iter().find_map(|memtable| memtable.get(key, hash, self.seq))?;
         Some(self.value_of(key, version).map(make))
-    }
-
-    /// Seeks into each of `candidates` that says "maybe", until one has the answer.
-    #[inline(always)]
-    pub(super) fn ask_tables<R>(
-        &self,
-        candidates: &[&Candidate],
-        key: &[u8],
-        hash: u64,
-        counts: &PartitionCounts,
-        make: impl Fn(&[u8]) -> R,
-    ) -> Result<Option<R>> {
-        for candidate in candidates {
-            if !candidate.may_contain(hash, counts)? {
-                continue;
-            }
-            let found = candidate
-                .stored
-                .table
-                .get(key, hash, |entry| self.ask_entry(candidate, entry, &make))?;
-            candidate.count_seek(found.is_some(), counts);
-            if let Some(Some(answer)) = found {
-                return Ok(answer);
-            }
-        }
-        Ok(None)
     }
 
     #[inline(always)]

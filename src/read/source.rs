@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use skipstone_sstable::key::shared_len;
-use skipstone_sstable::{Cursor, Direction, Version};
+use skipstone_sstable::{Cursor, Direction, Table, Version};
 
 use crate::error::Result;
 use crate::memtable::{Memtable, MemtableCursor};
@@ -78,6 +78,14 @@ impl Source {
                 run.tables[run.range.clone()].iter().all(|table| table.max_seq() < seq)
             }
         }
+    }
+
+    /// The table that a forward seek to `key` will search, if it is in memory to be prefetched from.
+    pub fn table_for(&self, key: &[u8]) -> Option<&Table> {
+        let Self::Run(RunCursor { tables, range, .. }) = self else { return None };
+        let tables = &tables[range.clone()];
+        let stored = tables.get(tables.partition_point(|table| table.max_key() < key))?;
+        Some(&*stored.table).filter(|table| table.is_resident())
     }
 
     /// As [`Cursor::seek`].

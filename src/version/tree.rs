@@ -54,9 +54,8 @@ impl StoredTable {
 
 #[inline(always)]
 pub(crate) fn version_at(entry: Entry<'_>, base_seq: u64, seq: u64) -> Option<Version<'_>> {
-    let mut versions =
-        entry.versions().map(|version| Version { seq: version.seq.max(base_seq), ..version });
-    versions.find(|version| version.seq <= seq)
+    let version = entry.version_at(seq).filter(|_| base_seq <= seq)?;
+    Some(Version { seq: version.seq.max(base_seq), ..version })
 }
 
 /// One or more tables in key order, whose key ranges don't overlap.

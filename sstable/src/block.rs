@@ -9,6 +9,8 @@
 
 use std::ops::Range;
 
+use skipstone_filter::memory::prefetch;
+
 use crate::codec::{Decoder, checksum};
 use crate::entry::{Entry, Version};
 
@@ -128,15 +130,31 @@ impl Header {
 
     /// How many of the block's keys are less than `key`.
     pub fn rank(&self, block: &[u8], key: &[u8]) -> Result<usize, Damage> {
+        // The search would miss the cache at each step, one after the other. This fetches what
+        // its first three steps will read.
+        for eighth in 1..8 {
+            prefetch(block.as_ptr().wrapping_add(self.span(block, self.count * eighth / 8).start));
+        }
         let (mut low, mut high) = (0, self.count);
+        let mut eighths = 0..8usize;
         while low < high {
-            let middle = low + (high - low) / 2;
+            let eighth = eighths.start.midpoint(eighths.end);
+            let middle = match eighths.len() {
+                0 | 1 => low.midpoint(high),
+                _ => (self.count * eighth / 8).clamp(low, high - 1),
+            };
             let span = self.span(block, middle);
             let entry = block.get(span.start + CHECKSUM_BYTES..span.end).and_then(Entry::decode);
             if entry.is_some_and(|entry| entry.key < key) {
-                low = middle + 1;
+                (low, eighths.start) = (middle + 1, eighth);
             } else {
-                high = middle;
+                (high, eighths.end) = (middle, eighth);
+            }
+            if eighths.len() == 1 && low < high {
+                (low..high).for_each(|next| {
+                    prefetch(block.as_ptr().wrapping_add(self.span(block, next).start))
+                });
+                eighths = 0..0;
             }
         }
         // The search read unchecked keys, but it compared both neighbours of its answer, and the

@@ -82,21 +82,18 @@ impl<'a> Decoder<'a> {
     }
 
     /// What [`put_varint`] wrote.
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Option<u64> {
-        let mut byte = self.u8()?;
-        let mut n = u64::from(byte & 0x7f);
-        let mut shift = 7;
-        while byte >= 0x80 {
-            byte = self.u8()?;
-            n |= u64::from(byte & 0x7f).checked_shl(shift)?;
-            shift += 7;
+        let first = self.u8()?;
+        if first < 0x80 {
+            return Some(first.into());
         }
-        Some(n)
+        let (n, len) = long_varint(first, self.rest)?;
+        self.take(len).map(|_| n)
     }
 
     /// What [`put_bytes`] wrote.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
         let len = self.varint()?;
         self.take(len.try_into().ok()?)
@@ -107,4 +104,16 @@ impl<'a> Decoder<'a> {
         let count = self.varint()?;
         (0..count).map(|_| item(self)).collect()
     }
+}
+
+/// The varint that begins with `first`, and how many bytes of `rest` it takes.
+fn long_varint(first: u8, rest: &[u8]) -> Option<(u64, usize)> {
+    let mut n = u64::from(first & 0x7f);
+    for (len, &byte) in (1..10).zip(rest) {
+        n |= u64::from(byte & 0x7f) << (7 * len);
+        if byte < 0x80 {
+            return Some((n, len));
+        }
+    }
+    None
 }

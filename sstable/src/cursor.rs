@@ -10,7 +10,6 @@ use crate::block::Header;
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::index::BlockRef;
-use crate::seek::prefetch_lines;
 use crate::table::Table;
 
 /// The most that one `pread` fetches. A merge of many tables holds this much for each.
@@ -19,7 +18,7 @@ const MAX_READ_BYTES: u64 = 64 << 10;
 const ADVICE_BYTES: Range<u64> = 32 << 10..2 << 20;
 /// How far ahead of its entry a scan prefetches. A merge reads more streams than the processor
 /// follows by itself.
-const PREFETCH_BYTES: usize = 768;
+const PREFETCH_BYTES: usize = 1024;
 
 /// Which way a scan goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,11 +137,16 @@ impl Cursor {
         self.enter(block)?;
         let Some(key) = inside else { return self.stand() };
         let bytes = &self.window[self.block_bytes.clone()];
-        // The binary search would miss the cache at each step, one after the other.
-        prefetch_lines(bytes, 4096);
         let below =
             self.header.rank(bytes, key).map_err(|damage| self.table.block_error(block, damage))?;
         self.position = if forward { below } else { below.wrapping_sub(1) };
+        if self.position < self.header.count {
+            let start = self.header.span(bytes, self.position).start;
+            let first = if forward { start } else { start.wrapping_sub(PREFETCH_BYTES) };
+            for at in (0..PREFETCH_BYTES).step_by(64) {
+                prefetch(bytes.as_ptr().wrapping_add(first).wrapping_add(at));
+            }
+        }
         self.stand()
     }
 
@@ -164,7 +168,7 @@ impl Cursor {
     }
 
     /// The entry that the cursor stands on.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self) -> Entry<'_> {
         let [key, versions, end] = self.entry;
         let (key, versions) = self.window[key..end].split_at(versions - key);
@@ -172,7 +176,7 @@ impl Cursor {
     }
 
     /// Checks the entry at `position`, in the next block if this one has run out.
-    #[inline]
+    #[inline(always)]
     fn stand(&mut self) -> Result<bool> {
         if self.position >= self.header.count && !self.enter_next()? {
             return Ok(false);
@@ -185,6 +189,7 @@ impl Cursor {
         };
         prefetch(bytes.as_ptr().wrapping_add(ahead));
         prefetch(bytes.as_ptr().wrapping_add(ahead).wrapping_add(64));
+        prefetch(bytes.as_ptr().wrapping_add(ahead).wrapping_add(128));
         let end = self.block_bytes.start + span.end;
         match self.header.entry(bytes, span) {
             Ok(Entry { key, versions }) => {

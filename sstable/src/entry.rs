@@ -68,18 +68,12 @@ impl<'a> Version<'a> {
     }
 
     /// Decodes the first version of `bytes`, and returns it with the versions after it.
-    #[inline(always)]
+    #[inline]
     fn decode(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let mut input = Decoder::new(bytes);
         let flags = input.u8()?;
         let seq_bytes = input.take(usize::from(flags & SEQ_LEN_MASK))?;
-        let seq = match bytes.first_chunk() {
-            Some(word) => (u64::from_le_bytes(*word) >> 8) & ((1 << (8 * seq_bytes.len())) - 1),
-            None => seq_bytes.iter().rev().fold(0, |seq, &byte| seq << 8 | u64::from(byte)),
-        };
-        if flags & (KIND_MASK | MORE) == PUT {
-            return Some((Self::put(seq, input.rest()), &[]));
-        }
+        let seq = seq_bytes.iter().rev().fold(0, |seq, &byte| seq << 8 | u64::from(byte));
         let kind = flags & KIND_MASK;
         let expires_ms = if kind == EXPIRING_PUT { Some(input.u64()?) } else { None };
         let (value, older) = if flags & MORE == 0 {
@@ -120,15 +114,29 @@ impl<'a> Entry<'a> {
     }
 
     /// Finds the key in what [`Entry::encode`] wrote. The versions are decoded when asked for.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut input = Decoder::new(bytes);
         Some(Self { key: input.bytes()?, versions: input.rest() })
     }
 
+    /// The sequence number and the value, if the entry is one value that never expires, as most are.
+    #[inline(always)]
+    fn plain(&self) -> Option<(u64, &'a [u8])> {
+        let word = u64::from_le_bytes(*self.versions.first_chunk()?);
+        let (flags, seq_len) = (word as u8, usize::from(word as u8 & SEQ_LEN_MASK));
+        let seq = (word >> 8) & ((1 << (8 * seq_len)) - 1);
+        (flags & (KIND_MASK | MORE) == PUT).then(|| (seq, &self.versions[1 + seq_len..]))
+    }
+
     /// Whether there is a version, and all of them decode.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_well_formed(&self) -> bool {
+        self.plain().is_some() || self.versions_decode()
+    }
+
+    #[inline(never)]
+    fn versions_decode(&self) -> bool {
         let mut rest = self.versions;
         while let Some((_, older)) = Version::decode(rest) {
             if older.is_empty() {
@@ -143,6 +151,20 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn key(&self) -> &'a [u8] {
         self.key
+    }
+
+    /// The newest version whose sequence number is at most `seq`.
+    #[inline(always)]
+    pub fn version_at(&self, seq: u64) -> Option<Version<'a>> {
+        match self.plain() {
+            Some((written, value)) => (written <= seq).then(|| Version::put(written, value)),
+            None => self.search_versions(seq),
+        }
+    }
+
+    #[inline(never)]
+    fn search_versions(&self, seq: u64) -> Option<Version<'a>> {
+        self.versions().find(|version| version.seq <= seq)
     }
 
     /// The key's versions, newest first.

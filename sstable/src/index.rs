@@ -188,6 +188,15 @@ impl Index {
 
     #[inline(always)]
     fn node(&self, file: &File, number: usize) -> Result<Node<'_>> {
+        match self.loaded.as_ref().and_then(|loaded| loaded.as_chunks::<NODE_BYTES>().0.get(number))
+        {
+            Some(bytes) => Ok(Node(Cow::Borrowed(bytes))),
+            None => self.node_in_file(file, number),
+        }
+    }
+
+    #[inline(never)]
+    fn node_in_file(&self, file: &File, number: usize) -> Result<Node<'_>> {
         self.read(file, number.saturating_mul(NODE_BYTES), NODE_BYTES).map(Node)
     }
 
@@ -206,6 +215,7 @@ impl Index {
         Ok(below)
     }
 
+    #[inline(never)]
     fn child_by_suffix(&self, file: &File, node: &Node, suffix: &[u8]) -> Result<usize> {
         let at = node.word(SUFFIXES_WORD);
         let len = Decoder::new(&self.read(file, at, 4)?).u32().expect("four bytes were read");
@@ -215,7 +225,7 @@ impl Index {
         Ok(separators.take_while(|&separator| separator <= suffix).count())
     }
 
-    /// Descends to the leaf for `key`, and starts fetching it. A key outside the table's bounds
+    /// Descends to the leaf for `key`. A key outside the table's bounds
     /// reaches some leaf or other.
     #[inline]
     pub fn find_leaf(&self, file: &File, key: &[u8]) -> Result<Leaf> {
@@ -225,12 +235,16 @@ impl Index {
             // Siblings are numbered in a row, so the first link serves for all and loads early.
             number = node.word(FIRST_LINK_WORD) + self.child(file, &node, key)?;
         }
-        if let Some(loaded) = &self.loaded {
-            let leaf = loaded.as_ptr().wrapping_add(number.wrapping_mul(NODE_BYTES));
-            prefetch(leaf);
-            prefetch(leaf.wrapping_add(NODE_BYTES / 2));
-        }
         Ok(Leaf(number))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, leaf: Leaf) {
+        if let Some(loaded) = &self.loaded {
+            let node = loaded.as_ptr().wrapping_add(leaf.0.wrapping_mul(NODE_BYTES));
+            prefetch(node);
+            prefetch(node.wrapping_add(NODE_BYTES / 2));
+        }
     }
 
     #[inline]

@@ -1,8 +1,11 @@
 //! A seek: a point lookup's visit to one data block.
 //!
 //! It is a chain of dependent cache misses: the index leaf, the block's header, the entry.
-//! [`Table::get`] follows the chain for one key. Each link is also a method of its own that starts
-//! fetching the next, so a batch can take every key one step at a time and overlap the misses.
+//! [`Table::get`] follows the chain for one key. Each link is also a method of its own, with one
+//! that prefetches for it, so a batch can take every key one step at a time and overlap the misses.
+//!
+//! A prefetch that misses the TLB holds up the instructions behind it until its page is found. So
+//! prefetches overlap only if they are issued close together, in a loop that does nothing else.
 
 use bytes::Bytes;
 use skipstone_filter::memory::prefetch;
@@ -15,20 +18,8 @@ use crate::index::{BlockRef, Leaf};
 use crate::table::Table;
 
 const LINE_BYTES: usize = 64;
-/// Enough for the header of a block of 60 entries.
-const HEADER_PREFETCH_BYTES: usize = 3 * LINE_BYTES;
 /// Past this, the processor's own prefetcher has caught on.
 const ENTRY_PREFETCH_BYTES: usize = 8 * LINE_BYTES;
-
-/// Starts fetching the cache lines of `bytes`, up to `most` bytes of it.
-#[inline]
-pub(crate) fn prefetch_lines(bytes: &[u8], most: usize) {
-    let start = bytes.as_ptr();
-    let misaligned = start.addr() % LINE_BYTES;
-    for at in (0..bytes.len().min(most) + misaligned).step_by(LINE_BYTES) {
-        prefetch(start.wrapping_add(at));
-    }
-}
 
 impl Table {
     /// Looks `key` up, without asking the filters, and returns what `read` makes of its entry.
@@ -41,6 +32,7 @@ impl Table {
         read: impl FnOnce(Entry) -> R,
     ) -> Result<Option<R>> {
         let block = self.find_block(self.find_leaf(key)?, key)?;
+        self.prefetch_header(block);
         self.get_in(block, key, hash, read)
     }
 
@@ -50,24 +42,44 @@ impl Table {
         self.index.find_leaf(&self.file, key)
     }
 
+    /// Starts fetching what [`Table::find_block`] will read.
+    #[inline]
+    pub fn prefetch_leaf(&self, leaf: Leaf) {
+        self.index.prefetch(leaf);
+    }
+
     /// The second step of [`Table::get`].
     #[inline]
     pub fn find_block(&self, leaf: Leaf, key: &[u8]) -> Result<BlockRef> {
-        let block = self.index.find_block(&self.file, leaf, key)?;
-        if let Some(bytes) = self.mapped_block(block) {
-            prefetch_lines(bytes, HEADER_PREFETCH_BYTES);
-        }
-        Ok(block)
+        self.index.find_block(&self.file, leaf, key)
     }
 
-    /// An optional third step, which starts fetching the entry that the last step will read.
+    /// Starts fetching what [`Table::prefetch_entry`] will read.
+    #[inline]
+    pub fn prefetch_header(&self, block: BlockRef) {
+        if let Some(map) = &self.file.map {
+            let start = map.as_ptr().wrapping_add(block.start as usize);
+            prefetch(start);
+            prefetch(start.wrapping_add(LINE_BYTES));
+            if self.has_long_headers {
+                prefetch(start.wrapping_add(2 * LINE_BYTES));
+                prefetch(start.wrapping_add(3 * LINE_BYTES));
+            }
+        }
+    }
+
+    /// Starts fetching the entry that [`Table::get_in`] will read.
     #[inline]
     pub fn prefetch_entry(&self, block: BlockRef, hash: u64) {
         let Some(bytes) = self.mapped_block(block) else { return };
         let Some(header) = Header::peek(bytes) else { return };
         for position in header.tagged(bytes, hash) {
-            let entry = bytes.get(header.span(bytes, position)).unwrap_or_default();
-            prefetch_lines(entry, ENTRY_PREFETCH_BYTES);
+            let span = header.span(bytes, position);
+            let (start, len) = (bytes.as_ptr().wrapping_add(span.start), span.len());
+            prefetch(start.wrapping_add(len.wrapping_sub(1)));
+            for at in (0..len.min(ENTRY_PREFETCH_BYTES)).step_by(LINE_BYTES) {
+                prefetch(start.wrapping_add(at));
+            }
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Table {
     /// The filters of whole keys, in the order to ask them, and then any prefix filters.
     filters: Vec<FilterBlock>,
     key_filters: usize,
+    /// Whether its entries are so small that a block's header takes more than two cache lines.
+    pub(crate) has_long_headers: bool,
     pub(crate) properties: Properties,
     pub(crate) cache: Option<Arc<BlockCache>>,
     pub(crate) directory: Section,
@@ -64,7 +66,18 @@ impl Table {
         let index = Index::open(&file, index, properties.blocks)?;
         filters.sort_by_key(|filter| filter.prefix_rule().is_some());
         let key_filters = filters.partition_point(|filter| filter.prefix_rule().is_none());
-        Ok(Self { file, index, filters, key_filters, properties, cache: None, directory, listings })
+        let has_long_headers = properties.entries / properties.blocks > 36;
+        Ok(Self {
+            has_long_headers,
+            file,
+            index,
+            filters,
+            key_filters,
+            properties,
+            cache: None,
+            directory,
+            listings,
+        })
     }
 
     /// Keeps the blocks that lookups decompress in `cache`.
