@@ -7,7 +7,7 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u32 {
     if cfg!(fuzzing) {
         return 0;
     }
-    xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed) as u32
+    twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes) as u32
 }
 
 /// Appends an integer in LEB128: seven bits a byte, lowest first.

@@ -10,6 +10,7 @@ use crate::block::Header;
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::index::BlockRef;
+use crate::seek::prefetch_large;
 use crate::table::Table;
 
 /// The most that one `pread` fetches. A merge of many tables holds this much for each.
@@ -210,7 +211,22 @@ impl Cursor {
             return Ok(false);
         }
         self.block.number = number;
-        self.enter(self.table.index.block(&self.table.file, number)?)?;
+        let block = self.table.index.block(&self.table.file, number)?;
+        self.enter(block)?;
+        if self.table.has_large_entries() {
+            // The next block is probably about as long.
+            let len = block.end - block.start;
+            let start = if self.direction == Direction::Forward {
+                block.end
+            } else {
+                block.start.saturating_sub(len)
+            };
+            prefetch_large(
+                self.table
+                    .mapped_block(BlockRef { start, end: start + len, ..block })
+                    .unwrap_or_default(),
+            );
+        }
         Ok(true)
     }
 

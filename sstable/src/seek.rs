@@ -21,6 +21,14 @@ const LINE_BYTES: usize = 64;
 /// Past this, the processor's own prefetcher has caught on.
 const ENTRY_PREFETCH_BYTES: usize = 8 * LINE_BYTES;
 
+/// Starts fetching a block whose one or two entries will be read whole.
+pub(crate) fn prefetch_large(block: &[u8]) {
+    const MOST_BYTES: usize = 8 << 10;
+    block[..block.len().min(MOST_BYTES)]
+        .chunks(LINE_BYTES)
+        .for_each(|line| prefetch(line.as_ptr()));
+}
+
 impl Table {
     /// Looks `key` up, without asking the filters, and returns what `read` makes of its entry.
     /// `hash` is the key's [`skipstone_filter::hash`].
@@ -33,6 +41,9 @@ impl Table {
     ) -> Result<Option<R>> {
         let block = self.find_block(self.find_leaf(key)?, key)?;
         self.prefetch_header(block);
+        if let Some(bytes) = self.mapped_block(block).filter(|_| self.has_large_entries()) {
+            prefetch_large(bytes);
+        }
         self.get_in(block, key, hash, read)
     }
 
@@ -114,7 +125,12 @@ impl Table {
     }
 
     #[inline]
-    fn mapped_block(&self, block: BlockRef) -> Option<&[u8]> {
+    pub(crate) fn has_large_entries(&self) -> bool {
+        self.properties.entries / 2 <= self.properties.blocks
+    }
+
+    #[inline]
+    pub(crate) fn mapped_block(&self, block: BlockRef) -> Option<&[u8]> {
         let map = self.file.map.as_ref().filter(|_| !self.is_compressed())?;
         map.get(block.start as usize..block.end as usize)
     }
