@@ -120,12 +120,6 @@ pub(crate) struct Heads {
 }
 
 impl Heads {
-    pub fn new<'a>(keys: impl DoubleEndedIterator<Item = &'a [u8]> + Clone) -> Self {
-        let ends = [keys.clone().next(), keys.clone().next_back()];
-        let prefix = common_prefix(ends.into_iter().flatten()).to_vec();
-        Self { heads: keys.map(|key| head(key, prefix.len())).collect(), prefix }
-    }
-
     /// How many of the keys come before `key`. Where heads tie, `is_before` decides for the key at
     /// a position, and so also whether an equal key counts.
     #[inline]
@@ -168,7 +162,6 @@ mod tests {
             assert_eq!(numbers, expected);
 
             let sorted: Vec<&[u8]> = numbers.iter().map(|&n| &keys[n as usize][..]).collect();
-            assert_eq!(heads.heads, Heads::new(sorted.iter().copied()).heads);
             for key in (0..500).map(|_| awkward_key(&mut rng)) {
                 let rank = heads.rank(&key, |at| sorted[at] < &key[..]);
                 assert_eq!(rank, sorted.partition_point(|other| *other < &key[..]));

@@ -6,7 +6,7 @@
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use crate::keys::{Heads, KeyRange};
+use crate::keys::{self, Heads, KeyRange};
 
 /// Deletes every version in `range` whose sequence number is less than `seq`.
 #[derive(Clone, Debug)]
@@ -25,14 +25,14 @@ pub(crate) struct RangeDeletes {
 impl RangeDeletes {
     /// `deletes` are in order of sequence.
     pub fn new(deletes: impl IntoIterator<Item = RangeDelete>) -> Self {
-        let deletes: Vec<_> = deletes.into_iter().collect();
+        let deletes: Vec<_> = deletes.into_iter().map(Arc::new).collect();
         let group = (!deletes.is_empty()).then(|| Arc::new(Group::new(deletes)));
         Self { groups: group.into_iter().collect() }
     }
 
     /// Adds a delete that is newer than the others.
     pub fn push(&mut self, delete: RangeDelete) {
-        let mut deletes = vec![delete];
+        let mut deletes = vec![Arc::new(delete)];
         while let Some(older) =
             self.groups.pop_if(|older| older.deletes.len() <= 16 * deletes.len())
         {
@@ -48,7 +48,7 @@ impl RangeDeletes {
 
     /// The deletes, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = &RangeDelete> {
-        self.groups.iter().flat_map(|group| &group.deletes)
+        self.groups.iter().flat_map(|group| &group.deletes).map(|delete| &**delete)
     }
 
     /// A delete that hides the version of `key` written at `written` from a reader at `read`.
@@ -60,42 +60,52 @@ impl RangeDeletes {
 
 /// Deletes, with the key space cut at each of their ends into fragments.
 struct Group {
-    deletes: Vec<RangeDelete>,
-    starts: Vec<Vec<u8>>,
+    deletes: Vec<Arc<RangeDelete>>,
+    /// The ends at which the fragments start, in key order.
+    starts: Vec<u32>,
     heads: Heads,
     /// For each fragment, the newest of `deletes` that covers it.
     newest: Vec<Option<u32>>,
 }
 
-impl Group {
-    fn new(deletes: Vec<RangeDelete>) -> Self {
-        let ends =
-            deletes.iter().flat_map(|each| [Some(&each.range.low), each.range.high.as_ref()]);
-        let mut starts: Vec<Vec<u8>> = ends.flatten().cloned().collect();
-        starts.sort_unstable();
-        starts.dedup();
+/// The key at an end: `2n` is where delete `n` begins, and `2n + 1` where it stops.
+#[inline]
+fn key_at(deletes: &[Arc<RangeDelete>], end: u32) -> &[u8] {
+    let range = &deletes[end as usize / 2].range;
+    range.high.as_ref().filter(|_| end % 2 == 1).unwrap_or(&range.low)
+}
 
+impl Group {
+    fn new(deletes: Vec<Arc<RangeDelete>>) -> Self {
         let range = |number: u32| &deletes[number as usize].range;
-        let mut waiting: Vec<u32> = (0..deletes.len() as u32).collect();
-        waiting.sort_unstable_by_key(|&number| std::cmp::Reverse(&range(number).low));
-        let mut open = BinaryHeap::new();
-        let sweep = starts.iter().map(|start| {
-            open.extend(std::iter::from_fn(|| waiting.pop_if(|next| range(*next).low <= *start)));
-            while open.peek().is_some_and(|&number| !range(number).ends_after(start)) {
+        let exists = |&end: &u32| end % 2 == 0 || range(end / 2).high.is_some();
+        let mut starts: Vec<u32> = (0..2 * deletes.len() as u32).filter(exists).collect();
+        let heads = keys::sort(&mut starts, |end| key_at(&deletes, end));
+
+        // Where ends coincide, only the last one's fragment holds any key, and it sees them all.
+        let (mut open, mut has_stopped) = (BinaryHeap::new(), vec![false; deletes.len()]);
+        let sweep = starts.iter().map(|&end| {
+            if end % 2 == 0 {
+                open.push(end / 2);
+            } else {
+                has_stopped[end as usize / 2] = true;
+            }
+            while open.peek().is_some_and(|&number| has_stopped[number as usize]) {
                 open.pop();
             }
             open.peek().copied()
         });
-        let newest = sweep.collect();
-        Self { heads: Heads::new(starts.iter().map(Vec::as_slice)), deletes, starts, newest }
+        Self { newest: sweep.collect(), deletes, starts, heads }
     }
 
     fn covering(&self, key: &[u8], written: u64, read: u64) -> Option<&RangeDelete> {
         if self.deletes.last()?.seq <= written {
             return None;
         }
-        let fragment =
-            self.heads.rank(key, |at| self.starts[at].as_slice() <= key).checked_sub(1)?;
+        let fragment = self
+            .heads
+            .rank(key, |at| key_at(&self.deletes, self.starts[at]) <= key)
+            .checked_sub(1)?;
         let (newest, older) = self.deletes[..=self.newest[fragment]? as usize].split_last()?;
         if newest.seq <= read {
             return (newest.seq > written).then_some(newest);
@@ -103,6 +113,6 @@ impl Group {
         // Only a snapshot from before the newest delete has to search.
         let visible = &older[..older.partition_point(|delete| delete.seq <= read)];
         let mut newer = visible.iter().rev().take_while(|delete| delete.seq > written);
-        newer.find(|delete| delete.range.contains(key))
+        newer.find(|delete| delete.range.contains(key)).map(|delete| &**delete)
     }
 }

@@ -14,7 +14,7 @@ use crate::counters::PartitionCounts;
 use crate::error::Result;
 
 /// Enough keys to hide a miss, and few enough that what is fetched stays in the nearest cache.
-const GROUP_KEYS: usize = 32;
+const GROUP_KEYS: usize = 64;
 
 /// A key that has no answer yet.
 struct Lookup<'a> {

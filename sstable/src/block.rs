@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The header has a checksum, and each entry starts with its own, so a lookup checks only the
-//! couple of hundred bytes that its answer rests on. A tag is one byte of the key's hash.
+//! few bytes that its answer rests on. A tag is one byte of the key's hash.
 
 use std::ops::Range;
 
@@ -68,7 +68,7 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// Reads the header without checking it, which is only good for prefetching.
+    /// Reads the header without checking it.
     #[inline]
     pub fn peek(block: &[u8]) -> Option<Self> {
         let mut input = Decoder::new(block.get(CHECKSUM_BYTES..)?);
@@ -112,20 +112,27 @@ impl Header {
             .ok_or(Damage { at, what: "an entry does not decode" })
     }
 
+    /// The entry of `key` in a block whose header has not been read yet.
     #[inline]
     pub fn find<'a>(
-        &self,
         block: &'a [u8],
+        seed: Seed,
         key: &[u8],
         hash: u64,
     ) -> Result<Option<Entry<'a>>, Damage> {
-        for position in self.tagged(block, hash) {
-            let entry = self.entry(block, self.span(block, position))?;
-            if entry.key == key {
-                return Ok(Some(entry));
+        // A key has one entry, so a checked entry with the key is proof by itself. Every other
+        // answer rests on the header.
+        let mut found = Ok(None);
+        if let Some(header) = Self::peek(block).map(|header| Self { seed, ..header }) {
+            for position in header.tagged(block, hash) {
+                match header.entry(block, header.span(block, position)) {
+                    Ok(entry) if entry.key == key => return Ok(Some(entry)),
+                    Ok(_) => {}
+                    Err(damage) => found = Err(damage),
+                }
             }
         }
-        Ok(None)
+        Self::read(block, seed).and(found)
     }
 
     /// How many of the block's keys are less than `key`.

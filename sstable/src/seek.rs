@@ -112,8 +112,7 @@ impl Table {
             stored = self.file.read(block.range())?;
             &stored
         };
-        match Header::read(bytes, self.seed(block)).and_then(|header| header.find(bytes, key, hash))
-        {
+        match Header::find(bytes, self.seed(block), key, hash) {
             Ok(entry) => Ok(entry.map(read)),
             Err(damage) => Err(self.block_error(block, damage)),
         }

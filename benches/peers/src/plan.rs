@@ -314,9 +314,13 @@ pub fn cases() -> Vec<Case> {
         Case::new("pread", "pread on both sides", Setup { pread: true, ..plain })
             .against(&[RocksdbCache])
             .only(reads_and_batches),
-        Case::new("range-deletes", "1,000 range deletes", Setup { range_deletes: 1000, ..plain })
-            .against(&[RocksdbCache, RocksdbMmap, Fjall, Lmdb])
-            .only(Row::is_point_read),
+        Case::new(
+            "range-deletes",
+            "1,000 range deletes",
+            Setup { range_deletes: 1000, ..sized(5_000_000) },
+        )
+        .against(&[RocksdbCache, RocksdbMmap, Fjall, Lmdb])
+        .only(Row::is_point_read),
         Case::new("ingest", "Bulk load", Setup { bulk: true, ..sized(20_000_000) })
             .against(&[RocksdbCache])
             .only(|row| row == Ingest),
