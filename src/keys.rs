@@ -2,6 +2,7 @@
 
 use std::ops::{Bound, RangeBounds};
 
+use skipstone_filter::memory::prefetch;
 use skipstone_sstable::codec::{Decoder, put_bytes};
 use skipstone_sstable::key::{head, shared_len};
 
@@ -109,17 +110,27 @@ pub(crate) fn sort<'a>(numbers: &mut [u32], key: impl Fn(u32) -> &'a [u8]) -> He
     for (number, item) in numbers.iter_mut().zip(items) {
         *number = item.1;
     }
-    Heads { prefix, heads }
+    Heads::new(prefix, heads)
 }
 
 /// A compact stand-in for a sorted list of keys, which a search rarely has to leave.
-#[derive(Default)]
 pub(crate) struct Heads {
     pub prefix: Vec<u8>,
     pub heads: Vec<u64>,
+    /// The last head of each whole stretch. A search of these few stays in the cache, and leaves
+    /// one stretch to fetch, where a search of all the heads would miss at most of its steps.
+    samples: Vec<u64>,
 }
 
 impl Heads {
+    const STRETCH: usize = 32;
+
+    /// `heads` are of what follows `prefix` in each key.
+    pub fn new(prefix: Vec<u8>, heads: Vec<u64>) -> Self {
+        let samples = heads.chunks_exact(Self::STRETCH).map(|stretch| stretch[Self::STRETCH - 1]).collect();
+        Self { prefix, heads, samples }
+    }
+
     /// How many of the keys come before `key`. Where heads tie, `is_before` decides for the key at
     /// a position, and so also whether an equal key counts.
     #[inline]
@@ -128,7 +139,10 @@ impl Heads {
             return if key < self.prefix.as_slice() { 0 } else { self.heads.len() };
         }
         let wanted = head(key, self.prefix.len());
-        let mut low = self.heads.partition_point(|&head| head < wanted);
+        let start = Self::STRETCH * self.samples.partition_point(|&head| head < wanted);
+        let stretch = &self.heads[start..self.heads.len().min(start + Self::STRETCH)];
+        stretch.iter().step_by(8).for_each(|head| prefetch(head));
+        let mut low = start + stretch.partition_point(|&head| head < wanted);
         if self.heads.get(low) == Some(&wanted) {
             let mut high = low + self.heads[low..].partition_point(|&head| head == wanted);
             while low < high {

@@ -95,7 +95,7 @@ impl SortedRun {
         }
         ids.extend_from_slice(&self.ids[copied..]);
         heads.extend_from_slice(&self.heads.heads[copied..]);
-        Self { ids, heads: Heads { prefix: prefix.clone(), heads } }
+        Self { ids, heads: Heads::new(prefix.clone(), heads) }
     }
 }
 

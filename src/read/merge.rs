@@ -53,8 +53,8 @@ impl Merge {
         direction: Direction,
         from: Option<&[u8]>,
     ) -> Result<Self> {
-        if let Some(key) = from.filter(|key| !key.is_empty() && sources.len() > 1) {
-            prefetch_blocks(&sources, key)?;
+        if let Some(key) = from.filter(|key| !key.is_empty()) {
+            prefetch_blocks(&sources, key, direction)?;
         }
         let stands: SmallVec<[bool; 16]> =
             sources.iter_mut().map(|source| source.seek(from)).collect::<Result<_>>()?;
@@ -174,13 +174,18 @@ impl Merge {
 }
 
 /// Starts fetching each source's block for `key`, so that their seeks' cache misses overlap.
-fn prefetch_blocks(sources: &[Source], key: &[u8]) -> Result<()> {
+fn prefetch_blocks(sources: &[Source], key: &[u8], direction: Direction) -> Result<()> {
     let tables = sources.iter().filter_map(|source| source.table_for(key));
     let leaves: SmallVec<[_; 16]> =
         tables.map(|table| Ok((table, table.find_leaf(key)?))).collect::<Result<_>>()?;
     leaves.iter().for_each(|&(table, leaf)| table.prefetch_leaf(leaf));
     let find = |&(table, leaf): &(&Table, Leaf)| Ok(table.find_block(leaf, key)?);
     let blocks: SmallVec<[_; 16]> = leaves.iter().map(find).collect::<Result<_>>()?;
-    leaves.iter().zip(blocks).for_each(|((table, _), block)| table.prefetch_header(block));
+    // The fewer the sources, the further a short scan gets in each.
+    let pages = (6 / leaves.len().max(1)).min(3);
+    for ((table, _), block) in leaves.iter().zip(blocks) {
+        table.prefetch_header(block);
+        table.prefetch_pages_after(block, direction, pages);
+    }
     Ok(())
 }

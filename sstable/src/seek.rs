@@ -12,6 +12,7 @@ use skipstone_filter::memory::prefetch;
 
 use crate::block::{Damage, Header, Seed};
 use crate::compression::{self, Compression};
+use crate::cursor::Direction;
 use crate::entry::Entry;
 use crate::error::{Error, Result};
 use crate::index::{BlockRef, Leaf};
@@ -77,6 +78,16 @@ impl Table {
                 prefetch(start.wrapping_add(3 * LINE_BYTES));
             }
         }
+    }
+
+    /// Starts fetching the first line of some pages that a scan from `block` will come to. Finding
+    /// a page is the slow part, and this way it overlaps with the seek.
+    #[inline]
+    pub fn prefetch_pages_after(&self, block: BlockRef, direction: Direction, pages: usize) {
+        let Some(map) = &self.file.map else { return };
+        let stride: isize = if direction == Direction::Forward { 4096 } else { -4096 };
+        let start = map.as_ptr().wrapping_add(block.start as usize);
+        (1..=pages as isize).for_each(|page| prefetch(start.wrapping_offset(page * stride)));
     }
 
     /// Starts fetching the entry that [`Table::get_in`] will read.
