@@ -22,6 +22,8 @@ pub(crate) const LOG: &str = "wal";
 
 /// The version of the log, manifest and export formats.
 const FORMAT_VERSION: u32 = 1;
+/// No store counts this far, so a name with a larger number is someone else's.
+const MAX_FILE_NUMBER: u64 = 1 << 48;
 
 /// A table or a log: the number in its name, and the random ID that seeds its checksums. The
 /// manifest holds both, so a file that was swapped for another is found out.
@@ -61,6 +63,8 @@ pub(crate) struct Directory {
 impl Directory {
     pub fn new(path: &Path, access: Access, cache_bytes: usize) -> Arc<Self> {
         let entropy = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), path);
+        // What a fuzzer finds must happen again in another process.
+        let entropy = if cfg!(fuzzing) { 0 } else { entropy };
         Arc::new(Self {
             path: path.into(),
             block_cache: Arc::new(BlockCache::new(cache_bytes)),
@@ -98,45 +102,48 @@ impl Directory {
     pub fn numbered_files(&self) -> Result<Vec<(u64, PathBuf)>> {
         let ours = |name: String| {
             let (number, extension) = name.split_once('.')?;
-            let number = number.parse().ok().filter(|_| [TABLE, LOG].contains(&extension))?;
-            Some((number, self.file_path(number, extension))).filter(|file| file.1.ends_with(&name))
+            let number = number.parse().ok().filter(|&number| number < MAX_FILE_NUMBER)?;
+            let path = self.file_path(number, extension);
+            ([TABLE, LOG].contains(&extension) && path.ends_with(&name)).then_some((number, path))
         };
         Ok(self.names()?.unwrap_or_default().into_iter().filter_map(ours).collect())
     }
 
     /// Creates the directory and any missing parents, durably.
     pub fn create_all(&self) -> Result<()> {
-        fn create(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
-            let Some(parent) = path.parent() else { return Ok(()) };
-            let mut created = fs.create_dir(path);
-            if created.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-                created = create(fs, parent).and_then(|()| fs.create_dir(path));
-            }
-            match created {
-                // Whoever made it may not have synced it, but may also have kept us out of its parent.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => match fs.sync_dir(parent)
-                {
-                    Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
-                    synced => synced,
-                },
-                created => created.and_then(|()| fs.sync_dir(parent)),
+        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+        create_with_parents(self.fs(), &self.path).doing("create", &self.path)?;
+        // Whoever made a parent may not have synced it, and the store would be lost along with it.
+        // One that we may not read, or that cannot be synced, is older than that.
+        for parent in self.path.ancestors().skip(1) {
+            let out_of_reach = [PermissionDenied, ReadOnlyFilesystem, InvalidInput, Unsupported];
+            match self.fs().sync_dir(parent) {
+                Err(error) if out_of_reach.contains(&error.kind()) => {}
+                synced => synced.doing("sync", parent)?,
             }
         }
-        create(self.fs(), &self.path).doing("create", &self.path)
+        Ok(())
     }
 
-    /// Creates the directory, which must not hold anything yet.
+    /// Creates the directory, which must not hold anything yet, and claims it with a lock file. Of
+    /// two callers that race for it only one goes on, so neither can discard the other's files.
     pub fn create_empty(&self) -> Result<()> {
+        let not_empty = || Error::InvalidInput(format!("{} is not empty", self.path.display()));
         if self.names()?.is_some_and(|names| !names.is_empty()) {
-            return Err(Error::InvalidInput(format!("{} is not empty", self.path.display())));
+            return Err(not_empty());
         }
-        self.create_all()
+        self.create_all()?;
+        let claim = self.path.join(LOCK);
+        match self.fs().create(&claim) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(not_empty()),
+            created => created.map(drop).doing("create", &claim),
+        }
     }
 
     /// Removes all files, after something that was to fill the directory has failed.
     pub fn discard_all(&self) {
         let mut names = self.names().ok().flatten().unwrap_or_default();
-        names.sort_by_key(|name| name != MANIFEST);
+        names.sort_by_key(|name| (name != MANIFEST, name == LOCK));
         names.iter().for_each(|name| self.discard(&self.path.join(name)));
     }
 
@@ -178,11 +185,18 @@ impl Directory {
         *self.released.write() = true;
     }
 
+    /// A whole file, even if another process cuts it meanwhile, as it does a log when it closes.
     pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
-        let file = self.fs().open(path).doing("open", path)?;
-        let mut bytes = vec![0; file.size() as usize];
-        file.read_at(&mut bytes, 0).doing("read", path)?;
-        Ok(bytes)
+        let mut size_before = None;
+        loop {
+            let file = self.fs().open(path).doing("open", path)?;
+            let may_have_shrunk = size_before.replace(file.size()) != Some(file.size());
+            let mut bytes = vec![0; file.size() as usize];
+            match file.read_at(&mut bytes, 0) {
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof && may_have_shrunk => {}
+                read => return read.map(|()| bytes).doing("read", path),
+            }
+        }
     }
 
     /// Replaces the small file `name` atomically, after all the other new names are durable.
@@ -229,6 +243,15 @@ impl Directory {
         }
         Ok(table.with_cache(self.block_cache.clone()))
     }
+}
+
+fn create_with_parents(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent() else { return Ok(()) };
+    let mut created = fs.create_dir(path);
+    if created.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        created = create_with_parents(fs, parent).and_then(|()| fs.create_dir(path));
+    }
+    created.or_else(|error| (error.kind() == ErrorKind::AlreadyExists).then_some(()).ok_or(error))
 }
 
 /// Owns a table's name. When the last reader lets go of a table that the manifest does not list,

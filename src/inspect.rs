@@ -114,9 +114,10 @@ pub(crate) fn verify_with(path: &Path, access: Access) -> Result<Verification> {
         }
         listing => listing?,
     };
-    found
-        .problems
-        .extend(beside_writer(&directory, |manifest| replay(&directory, manifest, 0)).err());
+    let check_logs = |manifest: &Manifest| {
+        manifest.check_is_latest(&directory).and_then(|()| replay(&directory, manifest, 0))
+    };
+    found.problems.extend(beside_writer(&directory, check_logs).err());
     for listed in listing.keyspaces.into_iter().flat_map(|keyspace| keyspace.tables) {
         match listed.table.and_then(|table| Ok(table.verify().map(|()| table)?)) {
             Ok(table) => {

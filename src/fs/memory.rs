@@ -74,13 +74,14 @@ enum Node {
     File(Arc<Mutex<Contents>>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Contents {
     current: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
 }
 
+#[derive(Clone)]
 enum Change {
     Write(usize, Vec<u8>),
     SetLen(usize),
@@ -90,6 +91,7 @@ impl Change {
     fn apply(&self, bytes: &mut Vec<u8>) {
         match self {
             Self::SetLen(len) => bytes.resize(*len, 0),
+            Self::Write(_, new) if new.is_empty() => {}
             Self::Write(at, new) => {
                 bytes.resize(bytes.len().max(at + new.len()), 0);
                 bytes[*at..at + new.len()].copy_from_slice(new);
@@ -150,39 +152,47 @@ impl MemoryFs {
     }
 
     /// A new file system with what a power cut at this moment might leave: all that was synced,
-    /// and a selection of the other sectors, lengths and names that `seed` decides.
+    /// and a selection of the other sectors, lengths and names that `seed` decides. Bytes that were
+    /// being changed may also hold junk.
     pub fn after_power_cut(&self, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let share_kept = [0.0, 0.5, 0.9, 1.0];
         let (name_share, byte_share) = (share_kept[rng.usize(..4)], share_kept[rng.usize(..4)]);
+        let junk_share = if rng.u8(..4) == 0 { 0.5 } else { 0.0 };
         let names = self.0.names.lock();
         let mut left = names.durable.clone();
         for change in names.unsynced.iter().filter(|_| rng.f64() < name_share) {
             apply_names(&mut left, change);
         }
+        let mut copy = copier(|contents| {
+            let bytes = contents.after_power_cut(&mut rng, byte_share, junk_share);
+            Contents { current: bytes.clone(), durable: bytes, unsynced: vec![] }
+        });
         let mut survivors = Names::default();
-        let mut copies = HashMap::new();
-        for (path, node) in left {
-            let node = match node {
-                Node::Directory => Node::Directory,
-                Node::File(contents) => {
-                    let copy = copies.entry(Arc::as_ptr(&contents)).or_insert_with(|| {
-                        let bytes = contents.lock().after_power_cut(|| rng.f64() < byte_share);
-                        Arc::new(Mutex::new(Contents {
-                            current: bytes.clone(),
-                            durable: bytes,
-                            unsynced: vec![],
-                        }))
-                    });
-                    Node::File(copy.clone())
-                }
-            };
+        for (path, node) in &left {
             // This fails for what lay in a directory that was lost.
-            let _ = survivors.add(&path, node);
+            let _ = survivors.add(path, copy(node));
         }
         survivors.durable = survivors.current.clone();
         survivors.unsynced.clear();
-        Self(Arc::new(Shared { names: Mutex::new(survivors), hook: RwLock::default() }))
+        Self::with_names(survivors)
+    }
+
+    /// A new file system as it would be if the process were killed at this moment. Nothing is lost
+    /// and no lock is held, and what was not synced is still at the mercy of a power cut.
+    pub fn after_kill(&self) -> Self {
+        let (names, mut copy) = (self.0.names.lock(), copier(Contents::clone));
+        let [current, durable] = [&names.current, &names.durable]
+            .map(|nodes| nodes.iter().map(|(path, node)| (path.clone(), copy(node))).collect());
+        let mut unsynced = names.unsynced.clone();
+        for node in unsynced.iter_mut().flatten().flat_map(|(_, node)| node) {
+            *node = copy(node);
+        }
+        Self::with_names(Names { current, durable, unsynced, locked: BTreeSet::new() })
+    }
+
+    fn with_names(names: Names) -> Self {
+        Self(Arc::new(Shared { names: Mutex::new(names), hook: RwLock::default() }))
     }
 
     fn ask(&self, call: Call, path: &Path) -> io::Result<()> {
@@ -200,19 +210,36 @@ impl MemoryFs {
     }
 }
 
+/// Copies nodes with `copy`, so that the names of one file still share one file.
+fn copier(mut copy: impl FnMut(&Contents) -> Contents) -> impl FnMut(&Node) -> Node {
+    let mut copies = HashMap::new();
+    move |node| match node {
+        Node::Directory => Node::Directory,
+        Node::File(contents) => {
+            let new = || Node::File(Arc::new(Mutex::new(copy(&contents.lock()))));
+            copies.entry(Arc::as_ptr(contents)).or_insert_with(new).clone()
+        }
+    }
+}
+
 impl Contents {
-    fn after_power_cut(&self, mut keep: impl FnMut() -> bool) -> Vec<u8> {
+    fn after_power_cut(&self, rng: &mut fastrand::Rng, share: f64, junk_share: f64) -> Vec<u8> {
         let mut bytes = self.durable.clone();
         for change in &self.unsynced {
             let Change::Write(start, written) = change else {
-                keep().then(|| change.apply(&mut bytes));
+                (rng.f64() < share).then(|| change.apply(&mut bytes));
                 continue;
             };
             let (first, rest) =
                 written.split_at(written.len().min(SECTOR_BYTES - start % SECTOR_BYTES));
             let mut at = *start;
             for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
-                keep().then(|| Change::Write(at, sector.to_vec()).apply(&mut bytes));
+                if rng.f64() < share {
+                    Change::Write(at, sector.to_vec()).apply(&mut bytes);
+                } else if rng.f64() < junk_share {
+                    let pairs = bytes.iter_mut().skip(at).zip(sector);
+                    pairs.filter(|(old, new)| *old != *new).for_each(|(old, _)| *old = rng.u8(..));
+                }
                 at += sector.len();
             }
         }

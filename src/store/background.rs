@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::Store;
-use super::work::{FlushTask, PartitionId};
+use super::work::{FlushTask, PartitionId, is_disk_full};
 use crate::compaction::{self, flush};
 use crate::error::{Error, IoContext, Result};
 use crate::write::WriteLock;
@@ -35,8 +35,8 @@ pub(super) fn start(store: &Arc<Store>, threads: &mut Vec<JoinHandle<()>>) -> Re
     Ok(())
 }
 
-/// Runs `job`, leaves any failure for the next caller, and returns whether it succeeded.
-fn attempt(store: &Store, job: impl FnOnce() -> Result<()>) -> bool {
+/// Runs `job`, and leaves any failure for the next caller.
+fn attempt(store: &Store, job: impl FnOnce() -> Result<()>) -> Result<()> {
     let result = catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| {
         let panicked = Err(std::io::Error::other("a background thread panicked"));
         panicked
@@ -47,7 +47,7 @@ fn attempt(store: &Store, job: impl FnOnce() -> Result<()>) -> bool {
         Ok(()) | Err(Error::Closed) => {}
         Err(error) => store.work.fail(error.clone()),
     }
-    result.is_ok()
+    result
 }
 
 fn flush_loop(store: &Store) {
@@ -56,12 +56,13 @@ fn flush_loop(store: &Store) {
         match store.work.next_flush_task(tick_at) {
             FlushTask::Stop => return,
             FlushTask::Flush(generation) => {
-                if attempt(store, || flush::flush(store, &generation)) {
+                if attempt(store, || flush::flush(store, &generation)).is_ok() {
                     store.work.finish_flush();
                 }
             }
             FlushTask::Tick => {
                 (tick_at, ticks) = (Instant::now() + TICK, ticks.wrapping_add(1));
+                store.work.retry_on_full_disk();
                 let is_quiet =
                     std::mem::replace(&mut seen_seq, store.sequences.logged()) == seen_seq;
                 if let Some(writer) =
@@ -80,12 +81,12 @@ fn flush_loop(store: &Store) {
 fn compact_loop(store: &Store) {
     while let Some((id, partition)) = store.work.claim_partition() {
         if let Some(space) = store.space(id) {
-            attempt(store, || {
-                // A full disk may have room a moment later. Damage stays, and waits for a flush.
-                compaction::compact_if_due(store, &space, partition).inspect_err(|error| {
-                    store.work.look_again_at(if error.io_kind().is_some() { 0 } else { u64::MAX });
-                })
-            });
+            match attempt(store, || compaction::compact_if_due(store, &space, partition)) {
+                Err(error) if is_disk_full(&error) => store.work.mark_due(vec![(id, partition)]),
+                Err(error) if error.io_kind().is_some() => store.work.look_again_at(0),
+                // Damage stays, so it waits for the next flush.
+                _ => {}
+            }
         }
         store.work.release_partition((id, partition));
     }

@@ -80,7 +80,7 @@ impl OpenStore {
     /// Makes every write durable, ends the threads and frees the lock. A second call does nothing.
     pub fn close(&self) -> Result<()> {
         let mut running = self.running.lock();
-        let unreported = self.work.refuse(Error::Closed);
+        self.work.refuse(Error::Closed);
         let mut result = Ok(());
         if let Some(running) = running.as_mut() {
             self.work.set_cancelled(true);
@@ -91,7 +91,7 @@ impl OpenStore {
         self.spaces().iter().for_each(|space| space.end(Error::Closed));
         self.directory.release();
         *running = None;
-        result.and(unreported.map_or(Ok(()), Err))
+        result.and(self.work.take_unreported().map_or(Ok(()), Err))
     }
 }
 
@@ -128,6 +128,7 @@ impl Store {
     fn load(&self, manifest: &Manifest) -> Result<Vec<ReplayedLog>> {
         let mut current = self.catalog.lock();
         let current = current.as_mut().ok_or(Error::Closed)?;
+        manifest.check_is_latest(&self.directory)?;
         let mut catalog = Catalog::open(&self.directory, manifest, current)?;
         let logs = replay(&self.directory, manifest, self.settings.memtable_bytes)?;
         let resident_bytes = catalog.fit_in_memory(self.settings.table_memory_bytes)?;
@@ -168,7 +169,7 @@ impl Store {
         for (number, path) in
             directory.numbered_files()?.into_iter().filter(|file| !listed.contains(&file.1))
         {
-            directory.use_numbers_from(number.saturating_add(1));
+            directory.use_numbers_from(number + 1);
             directory.discard(&path);
         }
         let mut lock = WriteLock::from_guard(self, self.writer.lock());
@@ -206,7 +207,8 @@ impl Store {
         let mut has_expiry = false;
         if let Some((mut log, active)) = lock.writer.active.take() {
             has_expiry = active.members().any(|(_, member)| member.expiring > 0);
-            log.trim()?;
+            // The writes are synced even if the zeros after them cannot be cut off.
+            flushed = flushed.and(log.trim());
         }
         self.sync_through(self.sequences.logged())?;
         let is_outdated = |catalog: &Catalog| {
@@ -222,22 +224,23 @@ impl Store {
 
 /// Runs `read` on the files that the manifest lists, while another process may be replacing them.
 ///
-/// A failure counts only if the manifest is still the same afterwards and the failure repeats.
+/// A file may be gone, or a log may be read just before and just after the writer fills a stretch of
+/// it. So damage counts only if it is met twice in the same place, under a manifest that stays.
 pub(crate) fn beside_writer<R>(
     directory: &Directory,
     mut read: impl FnMut(&Manifest) -> Result<R>,
 ) -> Result<R> {
-    let mut failed_on = None;
+    let mut last_damage = None;
     loop {
         let manifest = Manifest::read_existing(directory)?;
-        let identity = manifest.encode();
-        match read(&manifest) {
-            Err(Error::Damaged { .. }) if failed_on.as_ref() != Some(&identity) => {
-                failed_on = Some(identity)
-            }
-            Err(Error::Damaged { .. })
-                if Manifest::read_existing(directory)?.encode() != identity => {}
-            result => return result,
+        let result = read(&manifest);
+        let Err(Error::Damaged { path, offset, .. }) = &result else { return result };
+        let damage = Some((path.clone(), *offset));
+        if damage == last_damage
+            && Manifest::read_existing(directory)?.encode() == manifest.encode()
+        {
+            return result;
         }
+        last_damage = damage;
     }
 }

@@ -2,8 +2,12 @@
 //!
 //! A failed flush or compaction changes nothing. Its error waits here for the next call that
 //! writes, flushes or waits, and once that call has it the work is tried again.
+//!
+//! A full disk is a state and not an event, and news of it is stale once the user has made room. So
+//! it fails only the calls that wait for the work, and only after a fresh try.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -51,11 +55,22 @@ struct State {
     refusal: Option<Error>,
 }
 
+pub(super) fn is_disk_full(error: &Error) -> bool {
+    matches!(error.io_kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+}
+
 impl State {
     fn check(&mut self) -> Result<()> {
-        let error =
-            self.refusal.clone().or_else(|| self.fatal.clone()).or_else(|| self.failure.take());
-        error.map_or(Ok(()), Err)
+        let error = self.refusal.clone().or_else(|| self.fatal.clone());
+        error.or_else(|| self.take_news()).map_or(Ok(()), Err)
+    }
+
+    fn take_news(&mut self) -> Option<Error> {
+        self.failure.take_if(|error| !is_disk_full(error))
+    }
+
+    fn take_full_disk(&mut self) -> Option<Error> {
+        self.failure.take_if(|error| is_disk_full(error))
     }
 
     fn is_stopped(&self) -> bool {
@@ -84,7 +99,8 @@ impl Work {
     }
 
     fn announce(&self, state: &State) {
-        self.needs_attention.store(state.failure.is_some() || state.is_stopped(), Relaxed);
+        let has_news = state.failure.as_ref().is_some_and(|error| !is_disk_full(error));
+        self.needs_attention.store(has_news || state.is_stopped(), Relaxed);
         let compacted =
             state.most_runs.iter().filter(|(id, _)| !state.is_paused && !state.held.contains(id));
         let most_runs = compacted.map(|(_, &runs)| runs).max().unwrap_or(0);
@@ -94,11 +110,17 @@ impl Work {
 
     /// Waits until `is_done`, or fails with whatever keeps that from happening.
     fn wait_until(&self, is_done: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.state.lock();
+        let (mut state, mut has_retried) = (self.state.lock(), false);
         loop {
             state.check().inspect_err(|_| self.announce(&state))?;
             if is_done(&state) {
                 return Ok(state);
+            }
+            if let Some(error) = state.take_full_disk() {
+                self.announce(&state);
+                if std::mem::replace(&mut has_retried, true) {
+                    return Err(error);
+                }
             }
             self.changed.wait(&mut state);
         }
@@ -123,23 +145,29 @@ impl Work {
         self.is_cancelled.store(is_cancelled, Relaxed);
     }
 
-    /// Stops the background threads and refuses writes. Returns an unreported failure.
-    pub fn refuse(&self, reason: Error) -> Option<Error> {
-        self.update(|state| {
-            state.refusal = Some(reason);
-            state.failure.take()
-        })
+    /// Stops the background threads and refuses writes.
+    pub fn refuse(&self, reason: Error) {
+        self.update(|state| state.refusal = Some(reason));
+    }
+
+    /// A background failure that no caller has been told of.
+    pub fn take_unreported(&self) -> Option<Error> {
+        self.update(State::take_news)
+    }
+
+    /// Lets the work that a full disk stopped be tried again.
+    pub fn retry_on_full_disk(&self) {
+        self.update(State::take_full_disk);
     }
 
     pub fn fail(&self, error: Error) {
         tracing::error!(%error, "the store met a failure");
         self.update(|state| {
-            let slot = if matches!(error, Error::NeedsReopen(_)) {
-                &mut state.fatal
+            if matches!(error, Error::NeedsReopen(_)) {
+                state.fatal.get_or_insert(error);
             } else {
-                &mut state.failure
-            };
-            slot.get_or_insert(error);
+                state.failure = state.take_news().or(Some(error));
+            }
         });
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Version;
 use super::manifest::{KeyspaceEntry, Manifest, TableEntry};
 use super::tree::{Run, StoredTable, Tree};
-use crate::directory::{Directory, FileId, TableName};
+use crate::directory::{Directory, FileId, MANIFEST, TableName};
 use crate::error::{Error, Result};
 use crate::range_deletes::RangeDeletes;
 
@@ -37,7 +37,12 @@ impl Catalog {
             Ok(StoredTable { table, name, base_seq: entry.base_seq, swept_seq: entry.swept_seq })
         };
         let open_run = |tables: &Vec<TableEntry>| {
-            Ok(Run::new(tables.iter().map(open_table).collect::<Result<_>>()?))
+            let tables: Vec<_> = tables.iter().map(open_table).collect::<Result<_>>()?;
+            if !tables.is_sorted_by(|a, b| a.max_key() < b.min_key()) {
+                let path = directory.path.join(MANIFEST);
+                return Err(Error::damaged(&path, 0, "the tables of a run overlap"));
+            }
+            Ok(Run::new(tables))
         };
         let open_tree = |runs: &Vec<_>| {
             Ok(Arc::new(Tree::new(runs.iter().map(open_run).collect::<Result<_>>()?)))

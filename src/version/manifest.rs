@@ -3,18 +3,20 @@
 //! It takes about 20 bytes a table, so each edit writes it whole and renames it into place. It is
 //! never torn and never needs compacting, and any change to its bytes is damage.
 
+use std::path::Path;
 use std::time::Duration;
 
 use skipstone_filter::{Kind, Target};
 use skipstone_shard::Routing;
 use skipstone_sstable::codec::{Decoder, put_bytes, put_varint};
-use skipstone_sstable::{Compression, MAX_SEQ, PrefixRule};
+use skipstone_sstable::{Compression, MAX_SEQ, PrefixRule, Table};
 
-use crate::directory::{self, Directory, FileId, MANIFEST};
-use crate::error::{Error, Result};
+use crate::directory::{self, Directory, FileId, LOG, MANIFEST};
+use crate::error::{Error, IoContext, Result};
 use crate::keys::KeyRange;
 use crate::options::{FilterPolicy, KeyspaceConfig};
 use crate::range_deletes::RangeDelete;
+use crate::write::log;
 
 const MAGIC: &[u8; 8] = b"SKIPMAN\n";
 
@@ -51,11 +53,16 @@ impl Manifest {
     /// The directory's manifest, or `None` if the directory holds no store.
     pub fn read(directory: &Directory) -> Result<Option<Self>> {
         let path = directory.path.join(MANIFEST);
-        match directory.read(&path) {
-            Ok(bytes) => directory::unframe(&path, MAGIC, &bytes, Self::decode).map(Some),
-            Err(error) if error.io_kind() != Some(std::io::ErrorKind::NotFound) => Err(error),
-            Err(_) if directory.numbered_files()?.is_empty() => Ok(None),
-            Err(_) => Err(Error::damaged(&path, 0, "it is missing, but there are tables or logs")),
+        let read = || match directory.read(&path) {
+            Err(error) if error.io_kind() == Some(std::io::ErrorKind::NotFound) => Ok(None),
+            read => directory::unframe(&path, MAGIC, &read?, Self::decode).map(Some),
+        };
+        match read()? {
+            // It is read again, since another process may have just made the store.
+            None if !directory.numbered_files()?.is_empty() => read()?.map(Some).ok_or_else(|| {
+                Error::damaged(&path, 0, "it is missing, but there are tables or logs")
+            }),
+            found => Ok(found),
         }
     }
 
@@ -64,6 +71,43 @@ impl Manifest {
         Self::read(directory)?.ok_or_else(|| {
             Error::NotFound(format!("there is no store at {}", directory.path.display()))
         })
+    }
+
+    /// Fails if a file proves that there was a later manifest. This one may be a copy from a
+    /// backup or from another store, and recovery would remove all that it does not list.
+    pub fn check_is_latest(&self, directory: &Directory) -> Result<()> {
+        // A log takes writes only once it is listed.
+        let has_writes = |path: &Path| {
+            let bytes = directory.read(path)?;
+            let id = log::read_id(path, &bytes)?;
+            Ok(log::records(id, &bytes).next().is_some())
+        };
+        // A table can be ahead of the manifest only while a listed log is being flushed.
+        let is_ahead = |path: &Path| {
+            let table = Table::open(path, directory.fs().open(path).doing("open", path)?)?;
+            Ok(self.next_keyspace_id == 0 || table.properties().max_seq > self.flushed_seq)
+        };
+        let mut files = directory.numbered_files()?.into_iter();
+        while let Some((_, path)) = files.find(|file| file.0 >= self.next_file_number) {
+            let is_proof: Result<bool> = match path.extension() == Some(LOG.as_ref()) {
+                true => has_writes(&path),
+                false if self.logs.is_empty() => is_ahead(&path),
+                false => Ok(false),
+            };
+            // What a crash tore, or a writer has just removed, proves nothing.
+            match is_proof.map_err(Error::missing_is_damage) {
+                Ok(false) | Err(Error::Damaged { .. }) => {}
+                Ok(true) => return Err(Self::outdated_by(directory, &path)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// The error for a manifest that cannot be the one that `file` was written under.
+    pub fn outdated_by(directory: &Directory, file: &Path) -> Error {
+        let what = format!("it is older than {}, or another store's", file.display());
+        Error::damaged(&directory.path.join(MANIFEST), 0, what)
     }
 
     pub fn write(&self, directory: &Directory) -> Result<()> {
@@ -96,14 +140,21 @@ impl Manifest {
             logs: input.list(get_file)?,
             keyspaces: input.list(KeyspaceEntry::decode)?,
         };
-        let ids = manifest
-            .keyspaces
-            .iter()
-            .map(|keyspace| keyspace.id)
-            .chain([manifest.next_keyspace_id]);
-        let logs = manifest.logs.iter().map(|log| log.number).chain([manifest.next_file_number]);
-        let ascend = ids.is_sorted_by(|a, b| a < b) && logs.is_sorted_by(|a, b| a < b);
-        (ascend && input.rest().is_empty()).then_some(manifest)
+        (manifest.is_consistent() && input.rest().is_empty()).then_some(manifest)
+    }
+
+    /// Whether it keeps the rules that the rest of the store relies on.
+    fn is_consistent(&self) -> bool {
+        let ids = self.keyspaces.iter().map(|keyspace| keyspace.id).chain([self.next_keyspace_id]);
+        let tables = self.keyspaces.iter().flat_map(|each| each.partitions.iter().flatten());
+        let files = tables.flatten().map(|table| &table.file).chain(&self.logs);
+        let mut numbers: Vec<u64> = files.map(|file| file.number).collect();
+        numbers.sort_unstable();
+        numbers.push(self.next_file_number);
+        ids.is_sorted_by(|a, b| a < b)
+            && numbers.is_sorted_by(|a, b| a < b)
+            && self.logs.is_sorted_by_key(|log| log.number)
+            && self.keyspaces.iter().all(|each| each.range_deletes.is_sorted_by_key(|it| it.seq))
     }
 }
 

@@ -22,8 +22,9 @@ use crate::fs::WritableFile;
 pub(crate) const FILE_HEADER_BYTES: usize = 24;
 pub(crate) const RECORD_HEADER_BYTES: usize = 28;
 const MAGIC: &[u8; 8] = b"SKIPLOG\n";
-/// The file is extended with zeros in steps, since a sync that changes its length is slower.
-const EXTEND_BYTES: u64 = 256 << 10;
+/// The file is extended with zeros in steps, since a sync that changes its length is slower. Each
+/// step doubles it, within these bounds.
+const EXTEND_BYTES: (u64, u64) = (4 << 10, 256 << 10);
 
 /// An open log, which one thread may sync while another appends.
 pub(crate) struct LogFile {
@@ -65,7 +66,8 @@ impl LogWriter {
     /// Reopens a log to append after `bytes[..end]`, and makes those durable.
     ///
     /// Bytes past `witnessed` may be only in the page cache, even marked as clean if a sync once
-    /// failed, so they are written again.
+    /// failed, so they are written again. So is the length: the disk may still hold records of a
+    /// torn tail that an earlier recovery cut off, and new records would join up with them.
     pub fn resume(
         directory: &Directory,
         id: FileId,
@@ -75,11 +77,9 @@ impl LogWriter {
     ) -> Result<Self> {
         let path = directory.file_path(id.number, LOG);
         let file = directory.fs().reopen(&path).doing("open", &path)?;
-        if witnessed < bytes.len() {
-            file.write_at(&bytes[witnessed..end], witnessed as u64).doing("write", &path)?;
-            file.set_len(end as u64).doing("truncate", &path)?;
-            file.sync().doing("sync", &path)?;
-        }
+        file.write_at(&bytes[witnessed..end], witnessed as u64).doing("write", &path)?;
+        file.set_len(end as u64).doing("truncate", &path)?;
+        file.sync().doing("sync", &path)?;
         Ok(Self::at(id, path, file, end))
     }
 
@@ -102,8 +102,9 @@ impl LogWriter {
         let LogFile { path, file, .. } = &*self.log;
         let end = self.end + record.len() as u64;
         if end > self.file_len {
-            file.set_len(end + EXTEND_BYTES).doing("extend", path)?;
-            self.file_len = end + EXTEND_BYTES;
+            let file_len = end + end.clamp(EXTEND_BYTES.0, EXTEND_BYTES.1);
+            file.set_len(file_len).doing("extend", path)?;
+            self.file_len = file_len;
         }
         if let Err(error) = file.write_at(record, self.end).doing("write", path) {
             // What was written must be gone for good before another batch takes its numbers.
@@ -138,18 +139,16 @@ impl Record<'_> {
     }
 }
 
-pub(crate) fn check_header(path: &Path, id: FileId, bytes: &[u8]) -> Result<()> {
+/// The ID in a log's header.
+pub(crate) fn read_id(path: &Path, bytes: &[u8]) -> Result<u64> {
     let header = bytes.get(..FILE_HEADER_BYTES).unwrap_or_default();
-    if directory::unframe(path, MAGIC, header, |input| input.u64())? != id.id {
-        return Err(Error::damaged(path, 0, "it is not the log that the manifest lists"));
-    }
-    Ok(())
+    directory::unframe(path, MAGIC, header, |input| input.u64())
 }
 
 /// Every whole record of a log, in order, those that lie beyond a bad stretch included.
-pub(crate) fn records(id: FileId, bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+pub(crate) fn records(id: u64, bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
     let record_at = move |start: usize| {
-        let seed = id.id.wrapping_add(start as u64);
+        let seed = id.wrapping_add(start as u64);
         let mut input = Decoder::new(&bytes[start..]);
         let (header_sum, header) = (input.u32()?, input.rest().get(..RECORD_HEADER_BYTES - 4)?);
         let (len, payload_sum) = (input.u32().filter(|&len| len > 0)?, input.u32()?);
@@ -159,6 +158,8 @@ pub(crate) fn records(id: FileId, bytes: &[u8]) -> impl Iterator<Item = Record<'
             header_sum == checksum(seed, header) && payload_sum == checksum(seed, payload);
         is_whole.then_some(Record { start, first_seq, durable_seq, payload })
     };
-    let next_from = move |start| (start..bytes.len()).find_map(record_at);
+    // A length is never zero, so no record starts in the zeros at the end.
+    let zeros = bytes.rchunks_exact(64).take_while(|&chunk| chunk == [0; 64]).count() * 64;
+    let next_from = move |start| (start..bytes.len() - zeros).find_map(record_at);
     std::iter::successors(next_from(FILE_HEADER_BYTES), move |record| next_from(record.end()))
 }

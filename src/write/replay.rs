@@ -52,6 +52,9 @@ pub(crate) fn replay(
     let mut last_seq = manifest.flushed_seq;
     for &id in &manifest.logs {
         let log = replay_one(directory, id, last_seq, capacity_bytes)?;
+        if log.generation.members().any(|(keyspace, _)| keyspace >= manifest.next_keyspace_id) {
+            return Err(Manifest::outdated_by(directory, &directory.file_path(id.number, LOG)));
+        }
         last_seq = log.generation.last_seq;
         logs.push(log);
     }
@@ -81,11 +84,13 @@ fn replay_one(
 ) -> Result<ReplayedLog> {
     let path = directory.file_path(id.number, LOG);
     let bytes = directory.read(&path).map_err(Error::missing_is_damage)?;
-    log::check_header(&path, id, &bytes)?;
+    if log::read_id(&path, &bytes)? != id.id {
+        return Err(Error::damaged(&path, 0, "it is not the log that the manifest lists"));
+    }
 
     let (mut seq, mut end, mut cost_bytes, mut witnessed_seq) = (last_seq, FILE_HEADER_BYTES, 0, 0);
     let (mut payloads, mut records) = (Vec::new(), Vec::new());
-    for record in log::records(id, &bytes) {
+    for record in log::records(id.id, &bytes) {
         witnessed_seq = record.durable_seq.max(witnessed_seq);
         if record.start == end && record.first_seq == seq + 1 {
             for op in ops::decode(record.payload) {
@@ -117,6 +122,6 @@ fn place_of_gap(logs: &[ReplayedLog]) -> Option<&ReplayedLog> {
     };
     // If what was not replayed starts with a whole record, then the log before it was cut short.
     let starts_whole =
-        log::records(rest[at].id, &rest[at].bytes).any(|record| record.start == rest[at].end());
+        log::records(rest[at].id.id, &rest[at].bytes).any(|record| record.start == rest[at].end());
     Some(&rest[if starts_whole { at.saturating_sub(1) } else { at }])
 }

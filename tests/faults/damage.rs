@@ -1,0 +1,233 @@
+//! Whatever happens to a closed store's files, `verify` finds it, and every read gives the right
+//! value or an error that names the file.
+
+use std::path::{Path, PathBuf};
+
+use skipstone::fs::{FileSystem, MemoryFs};
+use skipstone::{
+    Compression, Db, Error, FilterPolicy, KeyspaceOptions, PrefixRule, ReadMode, Result, Value,
+};
+
+use crate::simulation::State;
+use crate::support::{
+    Files, PATH, builder, effort, files_in, has_extension, open_roomy, overwrite, text,
+};
+
+const KEYS: [&str; 6] = ["ant", "bee", "cat", "dog", "eel", "fox"];
+
+/// A store with every kind of table and of log entry, in which newer writes hide older ones.
+struct Sample {
+    disk: MemoryFs,
+    state: State,
+    files: Files,
+}
+
+impl Sample {
+    fn new() -> Self {
+        let (disk, options) = (MemoryFs::default(), KeyspaceOptions::default);
+        let (db, plain) = open_roomy(&disk);
+        db.pause_compaction();
+        let compression =
+            if cfg!(feature = "zstd") { Compression::Zstd } else { Compression::None };
+        let other =
+            options().filter(FilterPolicy::ribbon(0.01)).prefix_filter(PrefixRule::Fixed(1));
+        let other = db.keyspace_with("other", other.compression(compression)).unwrap();
+        for keyspace in [&plain, &other] {
+            keyspace.ingest(KEYS.map(|key| (key, "old"))).unwrap();
+            keyspace.insert("ant", "new").and_then(|()| keyspace.remove("bee")).unwrap();
+            keyspace.remove_prefix("c").and_then(|()| db.flush()).unwrap();
+        }
+        plain.insert("dog", "logged").and_then(|()| plain.remove("eel")).unwrap();
+        other.remove_prefix("f").unwrap();
+        let state = State::of(&db).unwrap();
+        db.close().unwrap();
+        let mut files = files_in(&disk, PATH);
+        files.retain(|path, _| !path.ends_with("LOCK"));
+        assert_eq!(files.len(), 6, "four tables, a log and the manifest");
+        Self { disk, state, files }
+    }
+
+    fn with(&self, changes: &[(&Path, &[u8])]) -> MemoryFs {
+        let disk = self.disk.after_kill();
+        changes.iter().for_each(|(path, bytes)| overwrite(&disk, path, bytes));
+        disk
+    }
+
+    /// Checks a copy in which `damaged` files are wrong from `first_byte` on, or sooner.
+    fn check(&self, disk: &MemoryFs, damaged: &[&Path], first_byte: usize) {
+        let is_blamed = |error: &Error| match error {
+            Error::Damaged { path, offset, .. } => {
+                damaged.contains(&&**path) && *offset <= first_byte as u64
+            }
+            _ => false,
+        };
+        let case = format!("{damaged:?} at {first_byte}");
+        let problems = builder(disk).verify().unwrap().problems;
+        assert!(!problems.is_empty() && problems.iter().all(is_blamed), "{case}: {problems:?}");
+
+        let (before, mode) =
+            (files_in(disk, PATH), [ReadMode::Mmap, ReadMode::Pread][first_byte % 2]);
+        let errors = match builder(disk).read_mode(mode).open() {
+            Ok(db) => {
+                let mut errors = self.read_all(&db);
+                // A compaction must not turn damage into a table with good checksums.
+                for name in db.keyspace_names() {
+                    errors.extend(db.keyspace(name).unwrap().compact().err());
+                }
+                [errors, self.read_all(&db)].concat()
+            }
+            Err(error) => {
+                assert!(files_in(disk, PATH) == before, "{case}: a failed opening changed a file");
+                vec![error]
+            }
+        };
+        assert!(errors.iter().all(is_blamed), "{case}: {errors:?}");
+    }
+
+    /// Reads in every way, panics at a wrong answer, and returns the errors.
+    fn read_all(&self, db: &Db) -> Vec<Error> {
+        assert!(db.keyspace_names().iter().eq(self.state.partitions.keys()));
+        let mut results = Vec::new();
+        for name in db.keyspace_names() {
+            let keyspace = db.keyspace(&name).unwrap();
+            let value = |key: &str| self.state.entries.get(&(name.clone(), key.into())).cloned();
+            let as_text = |found: Option<Value>| found.as_deref().map(text);
+            let pairs = |keys: &[&str]| {
+                keys.iter().filter_map(|&key| Some((key.into(), value(key)?))).collect::<Vec<_>>()
+            };
+            for key in KEYS {
+                results.push(keyspace.get(key).map(|found| assert_eq!(as_text(found), value(key))));
+                results.push(check_scan(keyspace.prefix(&key[..1]), pairs(&[key])));
+            }
+            results.push(keyspace.multi_get(&KEYS).map(|found| {
+                assert!(found.into_iter().map(as_text).eq(KEYS.map(value)));
+            }));
+            results.push(check_scan(keyspace.iter(), pairs(&KEYS)));
+            results.push(check_scan(keyspace.iter().rev(), pairs(&KEYS).into_iter().rev()));
+        }
+        results.into_iter().filter_map(Result::err).collect()
+    }
+}
+
+/// A scan gives the right entries until it fails, and never ends early without an error.
+fn check_scan(
+    scan: impl Iterator<Item = Result<(Value, Value)>>,
+    expected: impl IntoIterator<Item = (String, String)>,
+) -> Result<()> {
+    let mut expected = expected.into_iter();
+    for entry in scan {
+        let (key, value) = entry?;
+        assert_eq!(Some((text(&key), text(&value))), expected.next());
+    }
+    assert_eq!(expected.next(), None);
+    Ok(())
+}
+
+#[test]
+fn each_byte_of_each_file_flipped() {
+    let (sample, mut cases) = (Sample::new(), 0);
+    for (path, bytes) in &sample.files {
+        for at in 0..bytes.len() {
+            for bit in effort(at..at + 1, 0..8) {
+                let mut flipped = bytes.clone();
+                flipped[at] ^= 1 << (bit % 8);
+                sample.check(&sample.with(&[(path, &flipped)]), &[path], at);
+                cases += 1;
+            }
+        }
+    }
+    println!("{cases} flipped bits");
+}
+
+#[test]
+fn each_file_cut_to_each_length() {
+    let (sample, mut cases) = (Sample::new(), 0);
+    for (path, bytes) in &sample.files {
+        for len in 0..bytes.len() {
+            sample.check(&sample.with(&[(path, &bytes[..len])]), &[path], len);
+            cases += 1;
+        }
+    }
+    println!("{cases} truncations");
+}
+
+#[test]
+fn each_file_deleted_or_swapped_with_another_or_with_its_twin_from_another_store() {
+    let (sample, twin) = (Sample::new(), Sample::new());
+    let all: Vec<&Path> = sample.files.keys().map(PathBuf::as_path).collect();
+    for (path, bytes) in &sample.files {
+        let disk = sample.with(&[]);
+        disk.remove(path).unwrap();
+        sample.check(&disk, &[path], 0);
+        for (other, other_bytes) in sample.files.iter().filter(|other| other.0 < path) {
+            let disk = sample.with(&[(path, other_bytes), (other, bytes)]);
+            sample.check(&disk, &[path, other], usize::MAX);
+        }
+        // With the twin's manifest, it is all the other files that look wrong.
+        let blamed = if path.ends_with("MANIFEST") { &all[..] } else { &[&**path] };
+        sample.check(&sample.with(&[(path, &twin.files[path])]), blamed, 0);
+    }
+}
+
+#[test]
+fn an_older_manifest_or_an_empty_stores_deletes_nothing() {
+    let (disk, manifest) = (MemoryFs::default(), Path::new(PATH).join("MANIFEST"));
+    let open = || builder(&disk).memory_budget(8 << 20).open().unwrap();
+    let changes: [fn(&Db) -> Result<()>; 6] = [
+        |db| db.keyspace("a")?.ingest([("1", "")]),
+        |db| db.keyspace("a")?.insert("2", ""),
+        |db| db.keyspace("b")?.insert("3", ""),
+        |db| db.flush(),
+        |db| db.keyspace("a")?.insert("4", "").and_then(|()| db.flush()),
+        |db| db.keyspace("a")?.insert("5", ""),
+    ];
+    let mut older = Vec::new();
+    for change in changes {
+        let db = open();
+        older.push(files_in(&disk, PATH).remove(&manifest).unwrap());
+        change(&db).and_then(|()| db.close()).unwrap();
+        for bytes in &older {
+            let disk = disk.after_kill();
+            overwrite(&disk, &manifest, bytes);
+            let before = files_in(&disk, PATH);
+            assert!(matches!(builder(&disk).open(), Err(Error::Damaged { .. })));
+            assert!(!builder(&disk).verify().unwrap().problems.is_empty());
+            assert!(files_in(&disk, PATH) == before);
+        }
+    }
+}
+
+#[test]
+fn a_scan_into_a_damaged_middle_block_fails_from_either_end_and_other_keys_are_read() {
+    let disk = MemoryFs::default();
+    let pairs = || (0..2000).map(|number| (format!("{number:04}"), format!("{number:020}")));
+    open_roomy(&disk).1.ingest(pairs()).unwrap();
+    let (path, mut table) =
+        files_in(&disk, PATH).into_iter().find(|file| has_extension(&file.0, "sst")).unwrap();
+    let middle = table.windows(20).position(|bytes| bytes == b"00000000000000001000").unwrap();
+    table[middle] = b'9';
+    overwrite(&disk, &path, &table);
+
+    let (_db, keyspace) = open_roomy(&disk);
+    for scanned in
+        [check_scan(keyspace.iter(), pairs()), check_scan(keyspace.iter().rev(), pairs().rev())]
+    {
+        assert!(matches!(scanned, Err(Error::Damaged { path: named, .. }) if named == path));
+    }
+    assert!(keyspace.get("1000").is_err());
+    assert!(keyspace.contains_key("0100").unwrap() && keyspace.contains_key("1900").unwrap());
+}
+
+#[test]
+fn files_that_are_not_the_stores_are_left_alone() {
+    let disk = MemoryFs::default();
+    drop(open_roomy(&disk));
+    let strays = ["notes.txt", "7.sst", "000007.sst.bak", "18446744073709551614.wal"];
+    let strays = strays.map(|name| Path::new(PATH).join(name));
+    strays.iter().for_each(|path| drop(disk.create(path).unwrap()));
+    for key in ["a", "b"] {
+        let (_db, keyspace) = open_roomy(&disk);
+        keyspace.insert(key, "").and_then(|()| keyspace.flush()).unwrap();
+    }
+    assert!(strays.iter().all(|path| disk.open(path).is_ok()));
+}

@@ -1,0 +1,274 @@
+//! A seeded workload on a disk that crashes and fails, checked against a model.
+//!
+//! The workload is a series of calls, each with the state that it should lead to. The saboteur
+//! copies the disk as a power cut would leave it at every moment along the way. Each copy must
+//! open, and hold one of the states that the history allows. Now and then the process "dies", and
+//! the workload goes on from what is left.
+//!
+//! The background threads are real, so a seed fixes the calls but not how they interleave.
+
+mod history;
+mod saboteur;
+mod workload;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use fastrand::Rng;
+use skipstone::fs::{Call, FileSystem, MemoryFs};
+use skipstone::{Db, Error, ReadMode, Result};
+use skipstone_filter::hash;
+
+use self::history::History;
+pub use self::history::State;
+pub use self::saboteur::Plan;
+use self::saboteur::{Crash, Saboteur};
+use crate::support::{PATH, builder, files_in};
+
+/// Where checkpoints and exports go.
+const COPY: &str = "/data/copy";
+
+/// What happened in a run.
+#[derive(Default)]
+pub struct Tally {
+    /// A digest of each disk that a power cut left, and that was opened and checked.
+    pub crash_states: HashSet<u64>,
+    /// The calls that were made to fail, and how many errors the store returned.
+    pub failed: Vec<(Call, PathBuf)>,
+    pub errors: usize,
+}
+
+/// A checkpoint or an export, which must be whole or else refuse to be read.
+struct Copy {
+    read: fn(&MemoryFs) -> Result<State>,
+    expected: State,
+    is_acknowledged: bool,
+}
+
+pub struct Simulation {
+    seed: u64,
+    /// The workload has its own numbers, so that it is the same whatever the checks draw.
+    workload_rng: Rng,
+    rng: Rng,
+    disk: MemoryFs,
+    db: Option<Db>,
+    saboteur: Saboteur,
+    history: History,
+    copy: Option<Copy>,
+    tally: Tally,
+}
+
+impl Simulation {
+    /// Runs so many rounds, each with every kind of call. A plan with one failing call ends sooner.
+    pub fn run(seed: u64, rounds: usize, plan: Plan) -> Tally {
+        let mut rng = Rng::with_seed(seed);
+        let mut simulation = Self {
+            seed,
+            workload_rng: rng.fork(),
+            saboteur: Saboteur::new(plan, rng.fork()),
+            rng,
+            disk: MemoryFs::default(),
+            db: None,
+            history: History::starting_at(State::default()),
+            copy: None,
+            tally: Tally::default(),
+        };
+        simulation.restart(None);
+        simulation.work(rounds);
+        simulation.close();
+        simulation.disk.clear_hook();
+        simulation.check_cut(&simulation.disk.after_power_cut(seed));
+        assert!(builder(&simulation.disk).verify().unwrap().problems.is_empty());
+        simulation.tally.failed = std::mem::take(&mut simulation.saboteur.record().failed);
+        std::mem::take(&mut simulation.tally)
+    }
+
+    fn has_sabotaged(&self) -> bool {
+        !self.saboteur.record().failed.is_empty()
+    }
+
+    /// Makes a call that should lead to `next`. Returns whether it did, in the same process.
+    fn step(
+        &mut self,
+        next: State,
+        is_durable: bool,
+        call: impl FnOnce(&Db) -> Result<()>,
+    ) -> bool {
+        self.history.in_doubt = Some(next);
+        let result = call(self.db.as_ref().unwrap());
+        if let Some(crash) = self.check_cuts_so_far() {
+            self.restart(Some(crash));
+            return false;
+        }
+        match &result {
+            Ok(()) => self.history.acknowledge(is_durable),
+            Err(error) => self.note(error),
+        }
+        assert_eq!(&self.read(), self.history.latest(), "after {result:?}");
+        if matches!(result, Err(Error::NeedsReopen(_))) {
+            assert!(self.db.take().unwrap().close().is_err(), "closing hides a failed sync");
+            self.restart(None);
+        }
+        self.history.in_doubt = None;
+        self.copy.iter_mut().for_each(|copy| copy.is_acknowledged |= result.is_ok());
+        if self.saboteur.plan.cuts_per_call > 0 || self.has_sabotaged() {
+            let mut record = self.saboteur.record();
+            record.cuts.push(self.disk.after_power_cut(self.rng.u64(..)));
+            let cuts = std::mem::take(&mut record.cuts);
+            drop(record);
+            self.check_distinct(cuts);
+        }
+        result.is_ok()
+    }
+
+    /// The only errors allowed are the saboteur's own.
+    fn note(&mut self, error: &Error) {
+        assert!(error.io_kind().is_some() && error.to_string().contains("sabotage"), "{error}");
+        self.tally.errors += 1;
+    }
+
+    fn read(&mut self) -> State {
+        loop {
+            match State::of(self.db.as_ref().unwrap()) {
+                Ok(state) => return state,
+                Err(error) => self.note(&error),
+            }
+        }
+    }
+
+    /// Closes the store, and returns the crash that came first, if any.
+    fn close(&mut self) -> Option<Crash> {
+        let result = self.db.take().unwrap().close();
+        let crash = self.check_cuts_so_far();
+        match result {
+            Ok(()) if crash.is_none() => {
+                self.history = History::starting_at(self.history.latest().clone());
+            }
+            Ok(()) => {}
+            Err(error) => self.note(&error),
+        }
+        crash
+    }
+
+    /// Opens the store until that succeeds. What it then holds is durable.
+    fn restart(&mut self, mut crash: Option<Crash>) {
+        let mut has_lost_power = false;
+        loop {
+            if let Some(crash) = crash {
+                self.disk.clear_hook();
+                self.db = None;
+                self.check_cuts_so_far();
+                self.copy = None;
+                has_lost_power |= crash.has_lost_power;
+                self.disk = crash.disk;
+            }
+            self.saboteur.attach(&self.disk);
+            let mode = if self.seed % 3 == 0 { ReadMode::Pread } else { ReadMode::Mmap };
+            let opened = builder(&self.disk).read_mode(mode).max_open_files(4).open();
+            self.db = opened.inspect_err(|error| self.note(error)).ok();
+            crash = self.check_cuts_so_far();
+            if crash.is_none() && self.db.is_some() {
+                break;
+            }
+        }
+        let found = self.read();
+        self.history.check(&found, has_lost_power);
+        self.history = History::starting_at(found);
+    }
+
+    fn check_cuts_so_far(&mut self) -> Option<Crash> {
+        let mut record = self.saboteur.record();
+        let (cuts, crash) = (std::mem::take(&mut record.cuts), record.crash.take());
+        drop(record);
+        self.check_distinct(cuts);
+        crash
+    }
+
+    fn check_distinct(&mut self, cuts: Vec<MemoryFs>) {
+        let mut seen = HashSet::new();
+        for cut in cuts.iter().filter(|cut| seen.insert(digest(cut))) {
+            self.check_cut(cut);
+        }
+        self.tally.crash_states.extend(seen);
+    }
+
+    fn check_cut(&mut self, disk: &MemoryFs) {
+        if let Some(copy) = &self.copy {
+            match (copy.read)(disk) {
+                Ok(found) => assert_eq!(found, copy.expected, "a copy is incomplete"),
+                Err(Error::NotFound(_) | Error::Damaged { .. }) if !copy.is_acknowledged => {}
+                Err(error) => panic!("a copy cannot be read: {error}"),
+            }
+        }
+        let found = match self.rng.u8(..32) {
+            0 => recover_under_power_cuts(disk, &mut self.rng, 2),
+            1..4 => recover_and_write(disk, &mut self.rng),
+            _ => State::of(&builder(disk).open().unwrap()).unwrap(),
+        };
+        self.history.check(&found, true);
+    }
+
+    /// Clears the place for the next copy, unknown to the saboteur.
+    fn remove_copy(&mut self) {
+        self.copy = None;
+        for name in self.unsabotaged(|disk| disk.list(COPY.as_ref())).unwrap_or_default() {
+            self.unsabotaged(|disk| disk.remove(&PathBuf::from(COPY).join(&name))).unwrap();
+        }
+        let _ = self.unsabotaged(|disk| disk.sync_dir(COPY.as_ref()));
+        let cuts = std::mem::take(&mut self.saboteur.record().cuts);
+        self.check_distinct(cuts);
+    }
+
+    fn unsabotaged<R>(&self, call: impl FnOnce(&MemoryFs) -> R) -> R {
+        self.disk.clear_hook();
+        let result = call(&self.disk);
+        self.saboteur.attach(&self.disk);
+        result
+    }
+}
+
+impl Drop for Simulation {
+    fn drop(&mut self) {
+        self.disk.clear_hook();
+        if std::thread::panicking() {
+            eprintln!("seed {}, {:?}", self.seed, self.saboteur.plan);
+            eprintln!("failed calls: {:?}", self.saboteur.record().failed);
+        }
+    }
+}
+
+fn digest(disk: &MemoryFs) -> u64 {
+    let files = [PATH, COPY].into_iter().flat_map(|directory| files_in(disk, directory));
+    files.fold(0, |sum, (path, bytes)| {
+        let parts = [sum, hash(path.as_os_str().as_encoded_bytes()), hash(&bytes)];
+        hash(parts.map(u64::to_le_bytes).as_flattened())
+    })
+}
+
+/// Recovers, and checks that a power cut during recovery changes nothing, however often it comes.
+fn recover_under_power_cuts(disk: &MemoryFs, rng: &mut Rng, depth: usize) -> State {
+    let saboteur = Saboteur::new(Plan { cuts_per_call: 1, ..Plan::default() }, rng.fork());
+    saboteur.attach(disk);
+    let db = builder(disk).open().unwrap();
+    disk.clear_hook();
+    let (found, mut cuts) = (State::of(&db).unwrap(), std::mem::take(&mut saboteur.record().cuts));
+    rng.shuffle(&mut cuts);
+    if depth > 0 {
+        assert_eq!(recover_under_power_cuts(&cuts.pop().unwrap(), rng, depth - 1), found);
+    }
+    for cut in cuts.iter().take(3) {
+        assert_eq!(State::of(&builder(cut).open().unwrap()).unwrap(), found);
+    }
+    found
+}
+
+/// Recovers, and checks that a new write then survives the next power cut with all the rest.
+fn recover_and_write(disk: &MemoryFs, rng: &mut Rng) -> State {
+    let db = builder(disk).open().unwrap();
+    let found = State::of(&db).unwrap();
+    db.keyspace("after").unwrap().insert("recovery", "a write").unwrap();
+    let (expected, cut) = (State::of(&db).unwrap(), disk.after_power_cut(rng.u64(..)));
+    assert!(builder(&cut).verify().unwrap().problems.is_empty());
+    assert_eq!(State::of(&builder(&cut).open().unwrap()).unwrap(), expected);
+    found
+}

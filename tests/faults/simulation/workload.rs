@@ -1,0 +1,206 @@
+//! The calls that a simulation makes, each with its effect on the model.
+
+use std::time::Duration;
+
+use skipstone::fs::MemoryFs;
+use skipstone::{Db, Durability, KeyspaceOptions, Result, Routing};
+
+use super::{COPY, Copy, Simulation, State};
+
+const KEYSPACES: [&str; 2] = ["a", "b"];
+const A_LONG_TIME: Duration = Duration::from_secs(1 << 30);
+
+enum Write {
+    Insert(String, String),
+    Remove(String),
+    RemoveRange(String, String),
+}
+
+impl Simulation {
+    pub(super) fn work(&mut self, rounds: usize) {
+        let mut kinds: [fn(&mut Self); 11] = [
+            |this| this.keep(Db::sync),
+            |this| this.keep(Db::flush),
+            |this| this.keep(|db| db.keyspace("a")?.compact()),
+            |this| this.ingest(false),
+            |this| this.ingest(true),
+            Self::insert_if_absent,
+            Self::reshard,
+            Self::checkpoint,
+            Self::move_slots,
+            Self::drop_keyspace,
+            Self::reopen,
+        ];
+        for _ in 0..rounds {
+            self.workload_rng.shuffle(&mut kinds);
+            for kind in kinds {
+                let is_last = self.saboteur.plan.failing_call.is_some() && self.has_sabotaged();
+                for _ in 0..self.workload_rng.usize(1..6) {
+                    self.create_keyspaces();
+                    self.commit();
+                }
+                if is_last {
+                    return;
+                }
+                kind(self);
+            }
+        }
+    }
+
+    fn latest(&self) -> State {
+        self.history.latest().clone()
+    }
+
+    fn keyspace(&mut self) -> &'static str {
+        KEYSPACES[self.workload_rng.usize(..KEYSPACES.len())]
+    }
+
+    fn key(&mut self) -> String {
+        format!("{:02}", self.workload_rng.u8(..40))
+    }
+
+    /// No two values are the same, and a few are larger than the memtable.
+    fn pair(&mut self) -> (String, String) {
+        let rng = &mut self.workload_rng;
+        let len = if rng.u8(..40) == 0 { 2500 } else { rng.usize(..200) };
+        let value = format!("{:x<len$}", rng.u32(..));
+        (self.key(), value)
+    }
+
+    fn create_keyspaces(&mut self) {
+        while let Some(name) =
+            KEYSPACES.into_iter().find(|&name| !self.history.latest().partitions.contains_key(name))
+        {
+            let (mut next, partitions) = (self.latest(), self.workload_rng.usize(1..4));
+            next.partitions.insert(name.into(), partitions);
+            let options = KeyspaceOptions::default().partitions(partitions);
+            self.step(next, false, |db| db.keyspace_with(name, options).map(drop));
+        }
+    }
+
+    /// A call that changes nothing, and makes all earlier ones durable.
+    fn keep(&mut self, call: fn(&Db) -> Result<()>) {
+        self.step(self.latest(), true, call);
+    }
+
+    fn commit(&mut self) {
+        let (mut next, mut writes) = (self.latest(), Vec::new());
+        for _ in 0..self.workload_rng.usize(1..7) {
+            let (name, (key, value), end) = (self.keyspace(), self.pair(), self.key());
+            let write = match self.workload_rng.u8(..16) {
+                0 if key < end => {
+                    next.take(name, |other| (&*key..&*end).contains(&other));
+                    Write::RemoveRange(key, end)
+                }
+                0..4 => {
+                    next.take(name, |other| other == key);
+                    Write::Remove(key)
+                }
+                _ => {
+                    next.insert(name, &key, &value);
+                    Write::Insert(key, value)
+                }
+            };
+            writes.push((name, write));
+        }
+        let is_synced = self.workload_rng.u8(..3) == 0;
+        self.step(next, is_synced, |db| {
+            let mut batch = db.batch();
+            for (name, write) in writes {
+                let keyspace = db.existing_keyspace(name)?;
+                match write {
+                    Write::Insert(key, value) if key.ends_with('0') => {
+                        batch.insert_with_ttl(&keyspace, key, value, A_LONG_TIME);
+                    }
+                    Write::Insert(key, value) => batch.insert(&keyspace, key, value),
+                    Write::Remove(key) => batch.remove(&keyspace, key),
+                    Write::RemoveRange(low, high) => batch.remove_range(&keyspace, low..high),
+                }
+            }
+            batch.set_durability(if is_synced { Durability::Synced } else { Durability::Buffered });
+            batch.commit()
+        });
+    }
+
+    /// Even "it was there" must rest on durable writes.
+    fn insert_if_absent(&mut self) {
+        let (mut next, name, (key, value)) = (self.latest(), self.keyspace(), self.pair());
+        let is_new =
+            *next.entries.entry((name.into(), key.clone())).or_insert(value.clone()) == value;
+        self.step(next, true, |db| {
+            db.keyspace(name)?.insert_if_absent(key, value).map(|answer| assert_eq!(answer, is_new))
+        });
+    }
+
+    /// The larger loads spill.
+    fn ingest(&mut self, replaces: bool) {
+        let (mut next, name) = (self.latest(), self.keyspace());
+        let pairs: Vec<_> = (0..self.workload_rng.usize(..50)).map(|_| self.pair()).collect();
+        next.take(name, |_| replaces);
+        pairs.iter().for_each(|(key, value)| next.insert(name, key, value));
+        self.step(next, true, |db| {
+            let mut load = db.keyspace(name)?.ingestion()?;
+            pairs.iter().try_for_each(|(key, value)| load.push(key, value))?;
+            if replaces { load.commit_replacing() } else { load.commit() }
+        });
+    }
+
+    fn reshard(&mut self) {
+        let (mut next, name) = (self.latest(), self.keyspace());
+        let partitions = (next.partitions[name] + self.workload_rng.usize(..3)) % 4 + 1;
+        next.partitions.insert(name.into(), partitions);
+        self.step(next, false, |db| db.keyspace(name)?.reshard(partitions).map(drop));
+    }
+
+    fn drop_keyspace(&mut self) {
+        let (mut next, name) = (self.latest(), self.keyspace());
+        next.take(name, |_| true);
+        next.partitions.remove(name);
+        self.step(next, true, |db| db.drop_keyspace(name).map(drop));
+    }
+
+    fn reopen(&mut self) {
+        let crash = self.close();
+        self.restart(crash);
+    }
+
+    fn checkpoint(&mut self) {
+        let read = |disk: &MemoryFs| State::of(&small(disk, COPY).open_read_only()?);
+        self.remove_copy();
+        self.copy = Some(Copy { read, expected: self.latest(), is_acknowledged: false });
+        self.step(self.latest(), false, |db| db.checkpoint(COPY));
+        self.copy = None;
+    }
+
+    /// Exports some slots, drops them, and imports them again.
+    fn move_slots(&mut self) {
+        let (name, first) = (self.keyspace(), self.workload_rng.u16(..8192));
+        let (slots, routing) = (first..=first + 8000, Routing::default());
+        let (with, mut without, mut exported) = (self.latest(), self.latest(), State::default());
+        let is_moved = |key: &str| slots.contains(&routing.slot_of(key.as_bytes()).unwrap());
+        for (key, value) in without.take(name, is_moved) {
+            exported.insert("imported", &key, &value);
+        }
+        exported.partitions.insert("imported".into(), 1);
+        let read = |disk: &MemoryFs| {
+            let db = small(disk, "/importer").open()?;
+            db.keyspace("imported")?.import_slots(COPY)?;
+            State::of(&db)
+        };
+
+        self.remove_copy();
+        self.copy = Some(Copy { read, expected: exported, is_acknowledged: false });
+        let export = |db: &Db| db.keyspace(name)?.export_slots(slots, COPY).map(drop);
+        let is_exported = self.step(with.clone(), false, export);
+        self.copy = None;
+        if is_exported
+            && self.step(without, true, |db| db.keyspace(name)?.drop_slots(COPY).map(drop))
+        {
+            self.step(with, true, |db| db.keyspace(name)?.import_slots(COPY).map(drop));
+        }
+    }
+}
+
+fn small(disk: &MemoryFs, path: &str) -> skipstone::Builder {
+    Db::builder(path).file_system(disk.clone()).memory_budget(64 << 10)
+}
