@@ -113,12 +113,10 @@ fn print_plan(args: &PlanArgs, report: &PlanReport, out: &mut Output) -> Result<
         "{table}\nA scheme that stays even must move at least {}.",
         percent(report.least_moved)
     )?;
-    for unfit in &report.unfit {
-        writeln!(
-            out,
-            "{}",
-            harmless(format!("Not {}: {}", unfit.scheme, unfit.reason).as_bytes())
-        )?;
+    if !report.unfit.is_empty() {
+        let schemes: Vec<_> = report.unfit.iter().map(|unfit| unfit.scheme.as_str()).collect();
+        let schemes = harmless(schemes.join(", ").as_bytes());
+        writeln!(out, "These do not fit the keys (--json says why): {schemes}")?;
     }
     Ok(())
 }

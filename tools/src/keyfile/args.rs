@@ -64,7 +64,8 @@ impl Column {
         if let Self::Index(index) = self { Some(*index) } else { None }
     }
 
-    /// Where this column stands in `header`. Letter case counts only to tell two columns apart.
+    /// Where this column stands in `header`. Letter case, spaces, `-` and `_` count only to tell
+    /// two columns apart.
     pub fn find(&self, header: &Cells) -> Vec<usize> {
         let name = match self {
             Self::Index(index) => return vec![*index],
@@ -75,11 +76,8 @@ impl Column {
             cells.filter(|(_, cell)| matches(cell.trim())).map(|(index, _)| index).collect()
         };
         let exact = positions(&|cell| cell == name);
-        if exact.is_empty() {
-            positions(&|cell| cell.to_lowercase() == name.to_lowercase())
-        } else {
-            exact
-        }
+        let plain = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
+        if exact.is_empty() { positions(&|cell| plain(cell) == plain(name)) } else { exact }
     }
 }
 

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::args::KeyFileArgs;
 use super::cells::{Cells, Separator};
 use super::detect::Detector;
+use super::doubts::{Doubts, digests_in, refuse_binary, refuse_likely_misreading};
 use super::lines::Lines;
 use super::table::Table;
 use super::{Row, source};
 use crate::escape::quoted;
-use crate::format::{Encoding, KeyFormat, decode_hex, digest_name};
+use crate::format::{Encoding, KeyFormat, decode_hex};
 use crate::output::note;
 use crate::progress::Progress;
 
@@ -30,8 +31,7 @@ pub(super) struct KeyFile {
     /// The current key and value, where they had to be decoded.
     key: Vec<u8>,
     value: Vec<u8>,
-    /// Whether the user has yet to hear that a line is not UTF-8.
-    watch_utf8: bool,
+    doubts: Doubts,
     /// False if the keys' length is only what this file's first lines suggest.
     length_was_known: bool,
 }
@@ -71,7 +71,7 @@ impl KeyFile {
             table = Some(found);
         }
         let (cells, key, value) = Default::default();
-        let watch_utf8 = args.encodings.keys.is_none();
+        let doubts = Doubts::new(name.clone(), args);
         Ok(Self {
             name,
             format,
@@ -81,7 +81,7 @@ impl KeyFile {
             cells,
             key,
             value,
-            watch_utf8,
+            doubts,
             length_was_known,
         })
     }
@@ -110,14 +110,7 @@ impl KeyFile {
         if line.is_empty() {
             return Ok(false);
         }
-        // Password lists hold such lines on purpose, so they are keys like any other.
-        if self.watch_utf8 && !line.is_ascii() && str::from_utf8(line).is_err() {
-            self.watch_utf8 = false;
-            let (name, number) = (&self.name, self.line_number);
-            note(format_args!(
-                "{name}: line {number} is not UTF-8, and is taken byte for byte; see --encoding"
-            ));
-        }
+        self.doubts.about_text_key(self.line_number, line);
         self.format.check_key(line)?;
         Ok(true)
     }
@@ -128,7 +121,16 @@ impl KeyFile {
         if self.line_number <= table.lines_above as u64 {
             return Ok(false);
         }
-        if table.is_comment(line) || table.header.as_deref() == Some(line) {
+        if table.header.as_deref() == Some(line) {
+            return Ok(false);
+        }
+        if table.is_comment(line) {
+            if table.width > 1 && table.fits(&Cells::of(line, table.separator)) {
+                self.doubts.voice(
+                    self.line_number,
+                    "has the form of a row, but starts as a comment and is skipped",
+                );
+            }
             return Ok(false);
         }
         while !self.cells.split(self.lines.line(), table.separator) {
@@ -155,6 +157,9 @@ impl KeyFile {
             }
             _ => error,
         })?;
+        if table.keys == Encoding::Text {
+            self.doubts.about_text_key(self.line_number, key);
+        }
         if let Some(column) = table.value_column {
             decode(cell(column), values, &mut self.value).context("the value")?;
         }
@@ -181,59 +186,4 @@ fn with_column_hint(error: anyhow::Error, table: &Table, key: &[u8]) -> anyhow::
         return anyhow!("{error}; if the file has columns, choose one with --key-column");
     }
     error
-}
-
-fn refuse_binary(head: &[&[u8]]) -> Result<()> {
-    // A stray NUL occurs in real password lists. In binary files they are everywhere.
-    let with_nul = head.iter().filter(|line| line.contains(&0)).count();
-    if with_nul > 0 && (head[0].contains(&0) || 4 * with_nul > head.len()) {
-        bail!(
-            "this is not text, as it holds NUL bytes; a compressed file's name must end in .gz or .zst, \
-             and UTF-16 with no byte order mark needs --encoding utf-16le"
-        );
-    }
-    Ok(())
-}
-
-/// Anything at all can be read as text keys, and would later be "not on the list". So when the
-/// user has not asked for text, refuse what looks like something else.
-fn refuse_likely_misreading(
-    path: &Path,
-    head: &[&[u8]],
-    args: &KeyFileArgs,
-    takes_digests: bool,
-) -> Result<()> {
-    if !takes_digests && let Some(kind) = digests_in(head, args) {
-        bail!(
-            "the keys look like {kind} digests; say --keys hex to read them as bytes, or --keys text"
-        );
-    }
-    if args.has_columns() {
-        return Ok(());
-    }
-    if let Some(kind) = digests_in(head, &args.with_first_column())
-        && digests_in(head, args).is_none()
-    {
-        bail!(
-            "the lines start with {kind} digests; say --keys hex --key-column 1, or --keys text for whole lines"
-        );
-    }
-    let rows: Vec<_> =
-        head.iter().filter(|line| !line.is_empty() && !line.starts_with(b"#")).collect();
-    let marks: &[u8] = if source::is_named_as_table(path) { b"\t,;|\"" } else { b"\t" };
-    if 2 * rows.iter().filter(|line| line.iter().any(|byte| marks.contains(byte))).count()
-        > rows.len()
-    {
-        bail!(
-            "this looks like a table; choose a column with --key-column, or say --keys text for whole lines"
-        );
-    }
-    Ok(())
-}
-
-/// The kind of digest that the keys would be, if they were read as hex.
-fn digests_in(head: &[&[u8]], args: &KeyFileArgs) -> Option<&'static str> {
-    let mut detector = Detector { head, args, keys: Encoding::Hex, notes: Vec::new() };
-    let table = detector.table().ok()?;
-    digest_name(detector.digest_length(&table)?)
 }

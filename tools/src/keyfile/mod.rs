@@ -4,18 +4,20 @@
 //! guessed in silence, because a misread key later reads as "not on the list".
 //!
 //! Bytes flow through `source` (decompress, decode), `lines`, `cells` and `file`. `detect` looks at
-//! the first lines to choose a `table` layout. Rows borrow from the reader, so reading allocates
-//! nothing.
+//! the first lines to choose a `table` layout, and `doubts` questions it. Rows borrow from the
+//! reader, so reading allocates nothing.
 
 mod args;
 mod cells;
 mod detect;
+mod doubts;
 mod file;
 mod lines;
 mod source;
 mod table;
 
 use std::collections::VecDeque;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -70,6 +72,10 @@ impl KeyReader {
             .map(|path| source::size_bytes(path).with_context(|| source::name(path)));
         let total_bytes = sizes.collect::<Result<Vec<_>>>()?.into_iter().sum();
         let progress = Progress::bytes("reading", total_bytes);
+        if unopened.iter().any(|path| source::is_stdin(path)) && std::io::stdin().is_terminal() {
+            // It would draw over what the user types.
+            progress.clear();
+        }
         let mut reader = Self {
             args: args.clone(),
             unopened,
@@ -123,7 +129,8 @@ impl KeyReader {
             let mut file = KeyFile::open(&path, &self.args, self.format, &self.progress)
                 .context(name.clone())?;
             if file.advance().context(name.clone())? {
-                self.format = Some(file.format.merged_into(self.format));
+                let merged = file.format.merged_into(self.format);
+                self.format = Some(KeyFormat { key_length: file.format.key_length, ..merged });
                 self.file = Some(file);
                 return Ok(());
             }

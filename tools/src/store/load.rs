@@ -60,7 +60,10 @@ pub(crate) fn run(args: LoadArgs) -> Result<Status> {
             .routing
             .apply(args.with_filter(KeyspaceOptions::default(), existing)?, existing)?;
         let reader = KeyReader::open(&args.file, &args.key_file, destination.remembered())?;
-        let keyspace = destination.open(options, reader.format())?;
+        // With no keys to go by, the flags alone say what later commands should expect.
+        let encodings = args.key_file.encodings;
+        let format = reader.format().or(encodings.keys.map(|_| encodings.for_output(None)));
+        let keyspace = destination.open(options, format)?;
         ingest(reader, &keyspace, args.replace)
     })?;
     if rows > 0 {

@@ -128,12 +128,17 @@ impl Destination {
     ///
     /// A keyspace that a program of the user's own has filled or labelled is left as it is.
     fn open(&self, mut options: KeyspaceOptions, format: Option<KeyFormat>) -> Result<Keyspace> {
-        let is_blank = match &self.existing {
-            Some(keyspace) => keyspace.config().metadata.is_empty() && is_empty(keyspace)?,
-            None => true,
-        };
-        if let Some(format) = format.filter(|_| is_blank || self.remembered().is_some()) {
-            let format = format.merged_into(self.remembered());
+        let is_empty = self.existing.as_ref().map_or(Ok(true), is_empty)?;
+        let has_metadata =
+            self.existing.as_ref().is_some_and(|keyspace| !keyspace.config().metadata.is_empty());
+        let is_ours = self.remembered().is_some() || (is_empty && !has_metadata);
+        if let Some(format) = format.filter(|_| is_ours) {
+            let merged = format.merged_into(self.remembered());
+            // The first digests fix the length, if no other keys came before them.
+            let format = KeyFormat {
+                key_length: merged.key_length.or(format.key_length.filter(|_| is_empty)),
+                ..merged
+            };
             options = options.metadata(format.to_metadata());
             if let Some(length) = format.key_length {
                 options = options.key_length(length);

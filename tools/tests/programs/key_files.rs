@@ -64,7 +64,7 @@ fn every_shape_gives_the_same_digests() {
         ("", "###\r\n; Nightly\r\n\r\n  <A>\t\r\n\r\n0x<b> \r\n\"<c>\"\r\n# 3 in all"),
         ("", "\u{feff}<a>\n\u{feff}<b>\n<c>"),
         ("", "Seen in March 2026\n\nsha1\n<a>\n<b>\nsha1\n<c>\n"),
-        ("--key-column SHA1", "sha1\n<a>\n<b>\n<c>\n"),
+        ("--key-column SHA-1", "sha1\n<a>\n<b>\n<c>\n"),
         ("--key-column 1", "<a>\n<b>\n<c>\n"),
         ("--key-column 1", "<A>:12\n<B>:7\n<C>:1"),
         ("--key-column 1", "<a>  x, y;z.txt\n\\<b>  a\\nb\n<c> *\"odd\n"),
