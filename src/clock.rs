@@ -38,7 +38,7 @@ impl Clock for ManualClock {
     }
 }
 
-/// Rounded up, so that nothing expires early.
+/// Rounded up, so that a time to live under a millisecond is not none.
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }

@@ -1,10 +1,17 @@
 //! Ranges of keys, and sorting and searching keys by their heads (see [`skipstone_sstable::key`]).
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::Bound;
 
 use skipstone_filter::memory::prefetch;
 use skipstone_sstable::codec::{Decoder, put_bytes};
 use skipstone_sstable::key::{head, shared_len};
+
+use crate::arguments::KeyBounds;
+
+/// The least key above `key`.
+pub(crate) fn next_key(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
+}
 
 /// The keys from `low` up to but not including `high`. The default is every key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,16 +21,16 @@ pub(crate) struct KeyRange {
 }
 
 impl KeyRange {
-    pub fn new<K: AsRef<[u8]>>(bounds: impl RangeBounds<K>) -> Self {
-        let next_key = |key: &K| [key.as_ref(), &[0]].concat();
-        let low = match bounds.start_bound() {
-            Bound::Included(key) => key.as_ref().to_vec(),
+    pub fn new(bounds: impl KeyBounds) -> Self {
+        let (start, end) = bounds.key_bounds();
+        let low = match start {
+            Bound::Included(key) => key.to_vec(),
             Bound::Excluded(key) => next_key(key),
             Bound::Unbounded => Vec::new(),
         };
-        let high = match bounds.end_bound() {
+        let high = match end {
             Bound::Included(key) => Some(next_key(key)),
-            Bound::Excluded(key) => Some(key.as_ref().to_vec()),
+            Bound::Excluded(key) => Some(key.to_vec()),
             Bound::Unbounded => None,
         };
         Self { low, high }
@@ -127,7 +134,8 @@ impl Heads {
 
     /// `heads` are of what follows `prefix` in each key.
     pub fn new(prefix: Vec<u8>, heads: Vec<u64>) -> Self {
-        let samples = heads.chunks_exact(Self::STRETCH).map(|stretch| stretch[Self::STRETCH - 1]).collect();
+        let samples =
+            heads.chunks_exact(Self::STRETCH).map(|stretch| stretch[Self::STRETCH - 1]).collect();
         Self { prefix, heads, samples }
     }
 

@@ -37,6 +37,7 @@ mod read;
 mod store;
 
 // What everything rests on.
+mod arguments;
 mod clock;
 mod counters;
 mod directory;
@@ -61,6 +62,7 @@ pub use api::reshard::ReshardReport;
 pub use api::slots::SlotReport;
 pub use api::snapshot::Snapshot;
 pub use api::stats::{LevelStats, MemoryStats, PartitionStats, Stats};
+pub use arguments::{KeyBounds, Pair};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use error::{Error, Result};
 pub use options::{Durability, FilterPolicy, KeyspaceConfig, KeyspaceOptions, ReadMode};

@@ -1,10 +1,10 @@
 //! Atomic batches of writes.
 
-use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::keyspace::Keyspace;
+use crate::arguments::KeyBounds;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
 use crate::options::Durability;
@@ -84,11 +84,7 @@ impl Batch {
     }
 
     /// Adds a [`Keyspace::remove_range`].
-    pub fn remove_range<K: AsRef<[u8]>>(
-        &mut self,
-        keyspace: &Keyspace,
-        range: impl RangeBounds<K>,
-    ) {
+    pub fn remove_range(&mut self, keyspace: &Keyspace, range: impl KeyBounds) {
         self.push(keyspace, &Op::DeleteRange(KeyRange::new(range)));
     }
 

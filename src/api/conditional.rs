@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::keyspace::Keyspace;
+use crate::arguments::Pair;
 use crate::error::Result;
 use crate::read::Reader;
 use crate::value::Value;
@@ -31,23 +32,22 @@ impl Keyspace {
     /// assert_eq!(found, [None, None, Some(b"1"[..].into())]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn multi_insert_if_absent<K: AsRef<[u8]>, V: AsRef<[u8]>>(
+    pub fn multi_insert_if_absent(
         &self,
-        pairs: impl IntoIterator<Item = (K, V)>,
+        pairs: impl IntoIterator<Item: Pair>,
     ) -> Result<Vec<Option<Value>>> {
-        let (keys, values): (Vec<K>, Vec<V>) = pairs.into_iter().unzip();
+        let pairs: Vec<_> = pairs.into_iter().collect();
+        let (keys, values): (Vec<_>, Vec<_>) = pairs.iter().map(Pair::key_and_value).unzip();
         self.read_and_write(|reader, write| {
             let mut found = reader.multi_get(&keys, |value| Value::from(value))?;
             let expires_ms = self.default_expiry_ms()?;
             let mut inserted = HashMap::with_capacity(keys.len());
-            for ((key, value), found) in
+            for ((&key, &value), found) in
                 keys.iter().zip(&values).zip(&mut found).filter(|pair| pair.1.is_none())
             {
-                match inserted.entry(key.as_ref()) {
+                match inserted.entry(key) {
                     Entry::Occupied(first) => *found = Some(Value::from(*first.get())),
-                    Entry::Vacant(place) => {
-                        write(Op::put(key.as_ref(), place.insert(value.as_ref()), expires_ms))?
-                    }
+                    Entry::Vacant(place) => write(Op::put(key, place.insert(value), expires_ms))?,
                 }
             }
             Ok(found)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use skipstone_sstable::{MAX_SEQ, Version};
 
 use super::keyspace::Keyspace;
+use crate::arguments::Pair;
 use crate::compaction::filter_plan::FilterPlan;
 use crate::compaction::flush::plan_on_top;
 use crate::compaction::output::Output;
@@ -54,7 +55,6 @@ pub struct IngestProgress {
 /// ```
 #[must_use = "a load does nothing until it is committed"]
 pub struct Ingestion {
-    keyspace: Keyspace,
     /// The keyspace's settings and routing when the load began, without its tables.
     start: crate::version::Version,
     buffer: SortBuffer,
@@ -65,6 +65,8 @@ pub struct Ingestion {
     progress: IngestProgress,
     report: Box<dyn FnMut(IngestProgress) + Send>,
     failure: Option<Error>,
+    /// Last, so that the store is still open while the fields above remove their files.
+    keyspace: Keyspace,
 }
 
 impl Keyspace {
@@ -84,12 +86,12 @@ impl Keyspace {
     }
 
     /// Loads `pairs` as one [`Ingestion`].
-    pub fn ingest<K: AsRef<[u8]>, V: AsRef<[u8]>>(
-        &self,
-        pairs: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<()> {
+    pub fn ingest(&self, pairs: impl IntoIterator<Item: Pair>) -> Result<()> {
         let mut load = self.ingestion()?;
-        pairs.into_iter().try_for_each(|(key, value)| load.push(key, value))?;
+        for pair in pairs {
+            let (key, value) = pair.key_and_value();
+            load.push(key, value)?;
+        }
         load.commit()
     }
 }

@@ -1,12 +1,12 @@
 //! A keyspace's reads and plain writes.
 
-use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::time::Duration;
 
 use skipstone_shard::Routing;
 
 use super::iter::Iter;
+use crate::arguments::KeyBounds;
 use crate::compaction;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
@@ -83,7 +83,7 @@ impl Keyspace {
     }
 
     /// The entries in `range`, in key order, as they are now.
-    pub fn range<K: AsRef<[u8]>>(&self, range: impl RangeBounds<K>) -> Iter {
+    pub fn range(&self, range: impl KeyBounds) -> Iter {
         self.scan(KeyRange::new(range), false)
     }
 
@@ -97,7 +97,11 @@ impl Keyspace {
 
     fn scan(&self, range: KeyRange, is_prefix: bool) -> Iter {
         let query = self.store.read(&self.space, |reader, view| {
-            Ok(Query { is_prefix, ..Query::new(reader, view.clone(), range) })
+            Ok(Query {
+                is_prefix,
+                head_starts: Some(self.space.head_starts.clone()),
+                ..Query::new(reader, view.clone(), range)
+            })
         });
         Iter::new(&self.store, query)
     }
@@ -146,7 +150,7 @@ impl Keyspace {
     /// assert_eq!(events.iter().count(), 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn remove_range<K: AsRef<[u8]>>(&self, range: impl RangeBounds<K>) -> Result<()> {
+    pub fn remove_range(&self, range: impl KeyBounds) -> Result<()> {
         self.write(&Op::DeleteRange(KeyRange::new(range)))
     }
 

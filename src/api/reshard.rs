@@ -18,7 +18,7 @@ use crate::compaction::rewrite::{Retention, rewrite};
 use crate::error::Result;
 use crate::read::source::Source;
 use crate::version::Version;
-use crate::version::tree::Run;
+use crate::version::tree::{Run, Tree};
 use crate::version::view::View;
 use crate::write::WriteLock;
 
@@ -114,7 +114,7 @@ impl Keyspace {
         store.publish(|catalog| {
             if let Some(version) = catalog.version_mut(self.space.id) {
                 for (tree, place) in version.trees.iter().zip(kept_as) {
-                    place.inspect(|&place| next.trees[place] = tree.clone());
+                    place.inspect(|&place| next.trees[place] = Tree::new(tree.runs.clone()).into());
                 }
                 (version.routing, version.trees) = (next.routing, next.trees);
                 version.forget_spent_deletes();

@@ -13,6 +13,7 @@ use skipstone_sstable::{Direction, Version};
 use super::builder::Builder;
 use super::keyspace::Keyspace;
 use super::snapshot::Snapshot;
+use crate::compaction::compact_fully;
 use crate::directory::{self, Directory};
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
@@ -179,6 +180,8 @@ impl Keyspace {
 
     /// Deletes the keys of the slots that were exported from this keyspace to `path`, atomically. It
     /// fails with [`Error::Conflict`] if those slots have changed since, and the export is stale.
+    ///
+    /// It then compacts their partitions, one at a time, to give the space back.
     pub fn drop_slots(&self, path: impl AsRef<Path>) -> Result<SlotReport> {
         const STALE: &str = "have been written to since the export";
         let snapshot = Snapshot::new(&self.store);
@@ -206,7 +209,20 @@ impl Keyspace {
             return Err(label.conflict(STALE));
         }
         load.commit_if(false, || self.check_unwritten(&label, &snapshot, STALE))?;
+        // Slots are dropped to make room, and so few deletes might wait long for a compaction.
+        drop((copy, here, snapshot));
+        if let Err(error) = self.compact_slots(&label) {
+            tracing::warn!(%error, "the slots are dropped, but their space is not free yet");
+        }
         Ok(SlotReport { slots: label.slots, keys })
+    }
+
+    fn compact_slots(&self, label: &Label) -> Result<()> {
+        let _hold = self.store.work.hold(self.space.id)?;
+        let partitions = self.routing().partitions_for_slots(label.slots.clone())?;
+        partitions
+            .into_iter()
+            .try_for_each(|partition| compact_fully(&self.store, &self.space, partition))
     }
 
     /// An export's label, and a query of its keys at the time of `snapshot`.

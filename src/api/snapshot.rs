@@ -1,11 +1,11 @@
 //! Snapshots: reads of all keyspaces as of one moment.
 
 use std::collections::BTreeMap;
-use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::iter::Iter;
 use super::keyspace::Keyspace;
+use crate::arguments::KeyBounds;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
 use crate::read::scan::Query;
@@ -17,7 +17,8 @@ use crate::version::view::View;
 
 /// All keyspaces as they were at one moment. Time stands still in it too, so nothing expires.
 ///
-/// It holds no memory. While it lives, compaction keeps the versions that it sees.
+/// While it lives, compaction keeps the versions that it sees. It holds no memory, except that on a
+/// read-only store it keeps the memtables that it began with.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -118,7 +119,7 @@ impl Snapshot {
     }
 
     /// As [`Keyspace::range`].
-    pub fn range<K: AsRef<[u8]>>(&self, keyspace: &Keyspace, range: impl RangeBounds<K>) -> Iter {
+    pub fn range(&self, keyspace: &Keyspace, range: impl KeyBounds) -> Iter {
         self.scan(keyspace, KeyRange::new(range), false)
     }
 

@@ -17,7 +17,7 @@ macro_rules! with_figures {
         #[cfg_attr(feature = "serde", derive(serde::Serialize))]
         #[non_exhaustive]
         pub struct $name {
-            /// Keys looked up. For a level, the lookups that had a candidate table in it.
+            /// Keys looked up, by conditional writes too. For a level, those with a candidate in it.
             pub lookups: u64,
             /// Visits of a lookup to a data block.
             pub seeks: u64,
@@ -54,7 +54,8 @@ macro_rules! with_figures {
 }
 
 with_figures! {
-    /// A keyspace's statistics. Counts run from when the store was opened or the keyspace resharded.
+    /// A keyspace's statistics. Counts run from when the store was opened or caught up, or the
+    /// keyspace resharded.
     Stats {
         /// Keys written or deleted one by one or in batches.
         writes: u64,

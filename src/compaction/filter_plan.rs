@@ -54,7 +54,7 @@ impl FilterPlan {
         self.store_entries += if self.adds_entries { next.entries } else { 0 };
         policy.fixed_filters().unwrap_or_else(|| {
             // A run that lies elsewhere in the key space is never asked along with this table.
-            let keys = KeyRange::new(next.min_key.clone()..=next.max_key.clone());
+            let keys = KeyRange::new(&next.min_key..=&next.max_key);
             let beside = self
                 .other_runs
                 .get(partition)

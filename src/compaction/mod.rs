@@ -31,7 +31,7 @@ pub(crate) fn compact_if_due(store: &Store, space: &Space, partition: usize) -> 
     let retention = store.retention(&view);
     let survey = survey::survey(tree, &retention)?;
     store.work.look_again_at(survey.changes_at_ms);
-    match picker::pick(&survey.runs, store.settings.table_bytes) {
+    match picker::pick(&survey.runs, store.settings.table_bytes, store.settings.table_keys(1)) {
         Some(plan) => carry_out(store, space, &view, partition, &plan, false),
         None => Ok(()),
     }
@@ -69,7 +69,7 @@ fn carry_out(
     let outputs = match plan.action {
         Action::Drop => Vec::new(),
         Action::Move => inputs().cloned().collect(),
-        Action::Merge => merge(store, view, partition, plan, is_full)?,
+        Action::Merge | Action::Split(_) => merge(store, view, partition, plan, is_full)?,
     };
     store.publish(|catalog| {
         if let Some(version) = catalog.version_mut(space.id) {
@@ -116,6 +116,9 @@ fn merge(
         ..store.filter_plan()
     };
     let mut output = Output::new(store, &view.version.config, None, filters, retention.horizon());
+    if let Action::Split(keys) = plan.action {
+        output.table_keys = keys;
+    }
     let sources = plan
         .inputs
         .iter()

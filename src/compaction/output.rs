@@ -19,9 +19,6 @@ use crate::version::tree::StoredTable;
 
 /// With more partitions than this, a table's file is open only while it is being written to.
 const MAX_OPEN_FILES: usize = 32;
-/// What building a table takes for each key: its hash, and a Ribbon's working memory.
-const BUILD_BYTES_PER_KEY: usize = 32;
-const MIN_KEYS_PER_TABLE: usize = 16 << 10;
 
 pub(crate) struct Output {
     directory: Arc<Directory>,
@@ -31,7 +28,7 @@ pub(crate) struct Output {
     swept_seq: u64,
     is_durable: bool,
     table_bytes: u64,
-    table_keys: u64,
+    pub table_keys: u64,
     write_bytes: usize,
     open: Vec<Option<(Writer<Sink>, Arc<TableName>)>>,
     finished: Vec<Vec<StoredTable>>,
@@ -56,7 +53,7 @@ impl Output {
             swept_seq,
             is_durable: true,
             table_bytes: store.settings.table_bytes,
-            table_keys: (share_bytes / BUILD_BYTES_PER_KEY).max(MIN_KEYS_PER_TABLE) as u64,
+            table_keys: store.settings.table_keys(partitions),
             write_bytes: 1 << (share_bytes / 2).clamp(8 << 10, 2 << 20).ilog2(),
             open: (0..partitions).map(|_| None).collect(),
             finished: vec![Vec::new(); partitions],
@@ -125,7 +122,7 @@ impl Output {
             sink.with_file(|file| file.sync()).doing("sync", &sink.path)?;
         }
         let table = Arc::new(self.directory.open_table(name.clone())?);
-        // Tables grow with their run, so that a small budget does not mean very many files.
+        // Tables of large values grow with their run, so a small memtable does not mean many files.
         self.table_bytes += table.file_bytes() / 32 * u64::from(self.table_bytes < 256 << 20);
         self.finished[partition].push(StoredTable {
             table,

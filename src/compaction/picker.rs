@@ -41,6 +41,8 @@ pub(crate) enum Action {
     /// Into the target run as they are, since nothing there overlaps them.
     Move,
     Drop,
+    /// Rewritten in place as tables of this many keys, each of which overlaps less beneath it.
+    Split(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,10 +56,11 @@ pub(crate) struct Plan {
 
 type RunShape<'a> = Vec<TableShape<'a>>;
 
-/// The most urgent compaction of `runs`, which are oldest first. `table_bytes` is the usual size of
-/// a table.
-pub(crate) fn pick(runs: &[RunShape], table_bytes: u64) -> Option<Plan> {
-    let picker = Picker { runs, table_bytes, max_merge_bytes: MAX_MERGE_TABLES * table_bytes };
+/// The most urgent compaction of `runs`, which are oldest first. A compaction ends a table at
+/// `table_bytes` or `table_keys`.
+pub(crate) fn pick(runs: &[RunShape], table_bytes: u64, table_keys: u64) -> Option<Plan> {
+    let picker =
+        Picker { runs, table_bytes, table_keys, max_merge_bytes: MAX_MERGE_TABLES * table_bytes };
     (picker.drop_covered())
         .or_else(|| picker.move_down())
         .or_else(|| picker.merge_tier())
@@ -65,11 +68,13 @@ pub(crate) fn pick(runs: &[RunShape], table_bytes: u64) -> Option<Plan> {
         .or_else(|| picker.purge_deletes())
         .or_else(|| picker.level())
         .or_else(|| picker.rewrite_stale())
+        .or_else(|| picker.join_small_tables())
 }
 
 struct Picker<'a> {
     runs: &'a [RunShape<'a>],
     table_bytes: u64,
+    table_keys: u64,
     max_merge_bytes: u64,
 }
 
@@ -101,6 +106,23 @@ impl Picker<'_> {
     fn rewrite_stale(&self) -> Option<Plan> {
         let input = self.with_fate(Fate::Rewrite).next()?;
         Some(Plan { action: Action::Merge, target: input.0, inputs: vec![input] })
+    }
+
+    /// A load into many partitions shares its memory among them, and so ends its tables early.
+    fn join_small_tables(&self) -> Option<Plan> {
+        const COUNT: usize = 16;
+        let is_small = |table: &TableShape| {
+            table.bytes < self.table_bytes / COUNT as u64
+                && table.entries < self.table_keys / COUNT as u64
+        };
+        self.runs.iter().enumerate().find_map(|(run, tables)| {
+            let first = tables.windows(COUNT).position(|some| some.iter().all(is_small))?;
+            Some(Plan {
+                action: Action::Merge,
+                inputs: vec![(run, first..first + COUNT)],
+                target: run,
+            })
+        })
     }
 
     /// Tables this small would litter a large run.
@@ -164,6 +186,12 @@ impl Picker<'_> {
             bytes(upper) + bytes(&below[overlapping(below, upper)]) <= self.max_merge_bytes
         };
         let end = (first + 2..=tables.len()).take_while(fits).last().unwrap_or(first + 1);
+        let beneath = &below[overlapping(below, &tables[first..end])];
+        if bytes(beneath) > self.max_merge_bytes && beneath.len() > 1 && tables[first].entries > 1 {
+            let pieces = (2 * bytes(beneath)).div_ceil(self.max_merge_bytes);
+            let action = Action::Split(tables[first].entries.div_ceil(pieces));
+            return Plan { action, inputs: vec![(run, first..end)], target: run };
+        }
         let inputs = vec![(run - 1, overlapping(below, &tables[first..end])), (run, first..end)];
         Plan { action: Action::Merge, inputs, target: run - 1 }
     }
@@ -242,7 +270,7 @@ mod tests {
     }
 
     fn merged_runs(sizes: &[u64]) -> Vec<usize> {
-        pick(&runs(sizes), TABLE_BYTES)
+        pick(&runs(sizes), TABLE_BYTES, TABLE_BYTES)
             .map_or(vec![], |plan| plan.inputs.iter().map(|input| input.0).collect())
     }
 
@@ -257,7 +285,7 @@ mod tests {
     #[test]
     fn large_runs_merge_a_bounded_step_at_a_time() {
         let runs = runs(&[200_000, 120_000]);
-        let plan = pick(&runs, TABLE_BYTES).unwrap();
+        let plan = pick(&runs, TABLE_BYTES, TABLE_BYTES).unwrap();
         let read: u64 =
             plan.inputs.iter().map(|(run, tables)| bytes(&runs[*run][tables.clone()])).sum();
         assert_eq!((plan.action, plan.target), (Action::Merge, 0));
@@ -265,9 +293,24 @@ mod tests {
     }
 
     #[test]
+    fn a_table_that_spans_a_large_run_is_split_before_it_goes_down() {
+        let mut runs = runs(&[200_000, 4000]);
+        runs[1][0].deletes = 100_000;
+        assert_eq!(pick(&runs, TABLE_BYTES, TABLE_BYTES).unwrap().action, Action::Split(308));
+    }
+
+    #[test]
+    fn many_small_tables_are_joined() {
+        let run = |count| [(0..count).map(|at| table(at..at + 1, 100)).collect()];
+        assert_eq!(pick(&run(15), TABLE_BYTES, TABLE_BYTES), None);
+        assert_eq!(pick(&run(40), TABLE_BYTES, TABLE_BYTES).unwrap().inputs, [(0, 0..16)]);
+    }
+
+    #[test]
     fn keys_in_order_are_moved_and_not_rewritten() {
         let plan =
-            pick(&[vec![table(0..10, 1000)], vec![table(10..20, 1000)]], TABLE_BYTES).unwrap();
+            pick(&[vec![table(0..10, 1000)], vec![table(10..20, 1000)]], TABLE_BYTES, TABLE_BYTES)
+                .unwrap();
         assert_eq!(plan, Plan { action: Action::Move, inputs: vec![(1, 0..1)], target: 0 });
     }
 

@@ -60,6 +60,12 @@ impl Memtable {
         runs.map(move |run| MemtableCursor::new(self, run, direction))
     }
 
+    /// The writes from `offset` on, oldest first, each with the offset of the next.
+    pub fn writes_from(&self, offset: usize) -> impl Iterator<Item = (&[u8], Version<'_>, usize)> {
+        record::Record::all_from(self.arena.bytes(), offset)
+            .map(|record| (record.key(), record.version(), record.end))
+    }
+
     /// Distinct keys.
     pub fn keys(&self) -> usize {
         self.index.keys()

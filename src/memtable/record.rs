@@ -23,7 +23,7 @@ pub(crate) struct Record<'a> {
     pub(super) id: u32,
     previous: u32,
     entry: Entry<'a>,
-    end: usize,
+    pub(super) end: usize,
 }
 
 #[inline]
@@ -69,7 +69,7 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    fn version(&self) -> Version<'a> {
+    pub(super) fn version(&self) -> Version<'a> {
         self.entry.version_at(u64::MAX).expect("a record has a version")
     }
 

@@ -1,6 +1,7 @@
 //! The read path. Point lookups go through the [`skip`] layer; scans [`merge`] every source.
 
 mod batch;
+pub(crate) mod head_start;
 pub(crate) mod merge;
 pub(crate) mod scan;
 pub(crate) mod skip;

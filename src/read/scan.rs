@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use skipstone_sstable::{Direction, Version};
 
+use super::head_start::{HeadStarts, Note, WORTH_A_NOTE};
 use super::merge::Merge;
 use super::source::Source;
 use super::{Reader, Time};
 use crate::error::Result;
-use crate::keys::KeyRange;
+use crate::keys::{KeyRange, next_key};
 use crate::version::tree::{Run, Tree};
 use crate::version::view::View;
 
@@ -23,6 +24,7 @@ pub(crate) struct Query {
     pub is_prefix: bool,
     /// The partitions to leave out.
     pub skips_partition: Vec<bool>,
+    pub head_starts: Option<Arc<HeadStarts>>,
 }
 
 impl Query {
@@ -34,6 +36,7 @@ impl Query {
             range,
             is_prefix: false,
             skips_partition: Vec::new(),
+            head_starts: None,
         }
     }
 
@@ -68,6 +71,25 @@ impl Query {
 
     /// The memtables, and the runs that `wanted` accepts, merged from the start of the range.
     pub fn merge(&self, direction: Direction, wanted: impl Fn(&Source) -> bool) -> Result<Merge> {
+        let from = match direction {
+            Direction::Forward => Some(self.range.low.as_slice()),
+            Direction::Backward => self.range.high.as_deref(),
+        };
+        Merge::new(self.sources(direction, wanted)?, direction, from)
+    }
+
+    /// All sources, merged from `first_key` on. With no key, there is nothing to merge.
+    fn merge_from(&self, direction: Direction, first_key: Option<&[u8]>) -> Result<Merge> {
+        let Some(key) = first_key else { return Merge::new(Vec::new(), direction, None) };
+        let from = if direction == Direction::Forward { key.to_vec() } else { next_key(key) };
+        Merge::new(self.sources(direction, |_| true)?, direction, Some(&from))
+    }
+
+    fn sources(
+        &self,
+        direction: Direction,
+        wanted: impl Fn(&Source) -> bool,
+    ) -> Result<Vec<Source>> {
         let mut sources = Vec::with_capacity(8);
         if !self.range.is_empty() {
             sources.extend(
@@ -84,11 +106,7 @@ impl Query {
                 }
             }
         }
-        let from = match direction {
-            Direction::Forward => Some(self.range.low.as_slice()),
-            Direction::Backward => self.range.high.as_deref(),
-        };
-        Merge::new(sources, direction, from)
+        Ok(sources)
     }
 }
 
@@ -98,11 +116,29 @@ pub(crate) struct Scan {
     direction: Direction,
     /// Whether the merge's top is the entry that was last returned.
     stands: bool,
+    passed_over: u64,
 }
 
 impl Scan {
+    /// Finds the first live key, which the first [`Scan::advance`] then returns.
     pub fn new(query: &Query, direction: Direction) -> Result<Self> {
-        Ok(Self { merge: query.merge(direction, |_| true)?, direction, stands: false })
+        let note = query.head_starts.as_ref().and_then(|notes| notes.take(query, direction));
+        let merge = match &note {
+            Some(note) => query.merge_from(direction, note.first_key.as_deref())?,
+            None => query.merge(direction, |_| true)?,
+        };
+        let mut scan = Self { merge, direction, stands: false, passed_over: 0 };
+        scan.advance(query)?;
+        if let Some(notes) = query
+            .head_starts
+            .as_ref()
+            .filter(|_| note.is_some() || scan.passed_over >= WORTH_A_NOTE)
+        {
+            let mut note = note.unwrap_or_else(|| Note::new(query, direction));
+            note.first_key = scan.current(query).map(|(key, _)| key.to_vec());
+            notes.put(note);
+        }
+        Ok(Self { stands: false, ..scan })
     }
 
     /// Moves to the next live key, and returns whether there is one.
@@ -138,6 +174,7 @@ impl Scan {
     /// Deals with a top entry that is dead or too new to see.
     #[inline(never)]
     fn pass_over(&mut self, query: &Query) -> Result<()> {
+        self.passed_over += 1;
         let source = self.merge.top().expect("there is a top entry");
         let (key, Some(version)) = source.entry_at(query.seq) else { return self.merge.step() };
         // A run that is older than a range delete has nothing left in all of its range.

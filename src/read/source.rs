@@ -38,25 +38,13 @@ impl Source {
 
     /// The tables in `range` of `run`, for a user's scan.
     pub fn of_run(run: &Run, range: Range<usize>, direction: Direction) -> Option<Self> {
-        let tables = run.tables.clone();
-        let cursor = RunCursor {
-            cursor: None,
-            base_seq: 0,
-            tables,
-            range,
-            position: 0,
-            direction,
-            uses_cache: true,
-        };
-        (!cursor.range.is_empty()).then_some(Self::Run(cursor))
+        RunCursor::new(run, range, direction).map(Self::Run)
     }
 
     /// The tables in `range` of `run`, to be read once and written elsewhere.
     pub fn to_rewrite(run: &Run, range: Range<usize>) -> Option<Self> {
-        match Self::of_run(run, range, Direction::Forward)? {
-            Self::Run(cursor) => Some(Self::Run(RunCursor { uses_cache: false, ..cursor })),
-            other => Some(other),
-        }
+        RunCursor::new(run, range, Direction::Forward)
+            .map(|cursor| Self::Run(RunCursor { uses_cache: false, ..cursor }))
     }
 
     /// A prefix of all the keys.
@@ -134,6 +122,19 @@ impl Source {
 }
 
 impl RunCursor {
+    fn new(run: &Run, range: Range<usize>, direction: Direction) -> Option<Self> {
+        let tables = (!range.is_empty()).then(|| run.tables.clone())?;
+        Some(Self {
+            cursor: None,
+            base_seq: 0,
+            tables,
+            range,
+            position: 0,
+            direction,
+            uses_cache: true,
+        })
+    }
+
     #[inline(always)]
     fn cursor(&self) -> &Cursor {
         self.cursor.as_ref().expect("it stands on a key")

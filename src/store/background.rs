@@ -21,10 +21,9 @@ const RECLAIM_MIN_BYTES: u64 = 64 << 10;
 
 /// Starts the threads. They end when the store refuses writes.
 pub(super) fn start(store: &Arc<Store>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let compactors = std::iter::repeat_n(
         ("skipstone-compact", compact_loop as fn(&Store)),
-        (cores / 4).clamp(1, 4),
+        store.settings.compactors,
     );
     for (name, run) in [("skipstone-flush", flush_loop as fn(&Store))].into_iter().chain(compactors)
     {

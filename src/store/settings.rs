@@ -15,6 +15,8 @@ pub(crate) struct Settings {
     pub memtable_bytes: usize,
     /// How many generations may wait for their flush while another takes writes.
     pub max_frozen: usize,
+    /// How many threads compact.
+    pub compactors: usize,
     /// What one flush, compaction or ingest may use to build tables.
     pub build_bytes: usize,
     /// What is left for filters and indexes. The block cache gets what they don't need.
@@ -43,15 +45,23 @@ impl Settings {
             .unwrap_or(DEFAULT_MEMTABLE_BYTES.min(budget_bytes / 8))
             .min(budget_bytes / 4);
         let max_frozen = if memtable_bytes <= budget_bytes / 8 { 2 } else { 1 };
-        let build_bytes = (budget_bytes / 8).min(128 << 20);
+        let compactors =
+            (std::thread::available_parallelism().map_or(1, usize::from) / 4).clamp(1, 4);
         Ok(Self {
             durability,
             budget_bytes,
             memtable_bytes,
             max_frozen,
-            build_bytes,
-            table_memory_bytes: budget_bytes - (max_frozen + 1) * memtable_bytes - build_bytes,
+            compactors,
+            build_bytes: budget_bytes / 8 / compactors,
+            table_memory_bytes: budget_bytes - (max_frozen + 1) * memtable_bytes - budget_bytes / 8,
             table_bytes: (4 * memtable_bytes as u64).min(1 << 30),
         })
+    }
+
+    /// How many keys a table may have while one is being written for each of `partitions`. All hold
+    /// their keys' hashes, and one at a time needs a Ribbon's working memory.
+    pub fn table_keys(&self, partitions: usize) -> u64 {
+        (self.build_bytes / (8 * partitions + 24)).clamp(16 << 10, 8 << 20) as u64
     }
 }

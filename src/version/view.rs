@@ -9,6 +9,7 @@ use super::Version;
 use crate::error::{Error, Result};
 use crate::memtable::Memtable;
 use crate::range_deletes::RangeDelete;
+use crate::read::head_start::HeadStarts;
 
 #[derive(Clone)]
 pub(crate) struct View {
@@ -58,6 +59,7 @@ pub(crate) struct Space {
     updating: Mutex<()>,
     /// Held for writing by a reshard, and for reading by whatever needs the routing to stay.
     pub routing_lock: RwLock<()>,
+    pub head_starts: Arc<HeadStarts>,
 }
 
 impl Space {
@@ -69,6 +71,7 @@ impl Space {
             view: ArcSwap::from_pointee(view),
             updating: Mutex::default(),
             routing_lock: RwLock::default(),
+            head_starts: Arc::default(),
         })
     }
 

@@ -176,7 +176,7 @@ impl<W: Write> Writer<W> {
     /// Ends a table of at least one key, and returns the sink.
     ///
     /// Each of `filters` becomes a filter of the whole keys, asked in that order. The first also
-    /// sets the kind and size of the prefix filter.
+    /// sets the kind and size of the prefix filter, which is otherwise Bloom at 10 bits a prefix.
     pub fn finish(mut self, filters: &[(Kind, Target)]) -> io::Result<W> {
         if self.block.is_empty() {
             return Err(invalid("a table needs a key"));
@@ -210,7 +210,9 @@ impl<W: Write> Writer<W> {
                 None,
             )?;
         }
-        if let (Some(&filter), Some(rule)) = (filters.first(), options.prefix_rule) {
+        if let Some(rule) = options.prefix_rule {
+            let filter =
+                filters.first().copied().unwrap_or((Kind::Bloom, Target::BitsPerKey(10.0)));
             add_filter(filter, prefix_hashes, Some(rule))?;
         }
         list(footer::PROPERTIES, &properties.encode(), Vec::new())?;

@@ -104,3 +104,12 @@ fn a_replaced_list_is_never_empty_or_mixed() {
         }
     });
 }
+
+#[test]
+fn a_load_that_is_the_last_handle_still_removes_its_files() {
+    let disk = MemoryFs::default();
+    let mut load = small_keyspace(&disk).ingestion().unwrap();
+    keys(0..20_000).iter().for_each(|key| load.push(key, "").unwrap());
+    drop(load);
+    assert_eq!(table_files(&disk), 0);
+}

@@ -1,18 +1,22 @@
 //! Prefix filters let a prefix scan skip tables, under the rule that each table was written with.
 
 use skipstone::fs::{Call, MemoryFs};
-use skipstone::{KeyspaceOptions, PrefixRule, ReadMode};
+use skipstone::{FilterPolicy, KeyspaceOptions, PrefixRule, ReadMode};
 
 use crate::support::{builder, count_table_calls, open};
 
 #[test]
 fn a_prefix_scan_reads_only_the_tables_that_have_the_prefix() {
-    for rule in [PrefixRule::Fixed(5), PrefixRule::Delimiter(b':')] {
+    for (rule, policy) in [
+        (PrefixRule::Fixed(5), FilterPolicy::auto()),
+        (PrefixRule::Delimiter(b':'), FilterPolicy::none()),
+    ] {
         let disk = MemoryFs::default();
         let db = builder(&disk).read_mode(ReadMode::Pread).open().unwrap();
         db.pause_compaction();
-        let keyspace =
-            db.keyspace_with("k", KeyspaceOptions::default().prefix_filter(rule)).unwrap();
+        let keyspace = db
+            .keyspace_with("k", KeyspaceOptions::default().filter(policy).prefix_filter(rule))
+            .unwrap();
         for table in 0..10 {
             let users = (table..1000).step_by(10);
             keyspace

@@ -5,7 +5,7 @@ use std::time::Duration;
 use skipstone::fs::{Call, MemoryFs};
 use skipstone::{Db, Keyspace, KeyspaceOptions, ManualClock, ReadMode};
 
-use crate::support::{builder, count_table_calls, fill, keys, table_files};
+use crate::support::{builder, count_table_calls, fill, key, keys, table_files};
 
 const KEYS: u64 = 30_000;
 
@@ -95,5 +95,35 @@ fn expired_keys_stay_expired_when_the_clock_runs_back() {
             builder(&disk).clock(clock).open().unwrap().keyspace("k").unwrap().get("key").unwrap(),
             None
         );
+    }
+}
+
+#[test]
+fn a_queue_does_not_read_its_deleted_keys_again_and_again() {
+    for is_from_front in [true, false] {
+        let disk = MemoryFs::default();
+        let db = builder(&disk).read_mode(ReadMode::Pread).open().unwrap();
+        db.pause_compaction();
+        let queue = db.keyspace("queue").unwrap();
+        let mut waiting: std::collections::BTreeSet<_> = keys(0..3000).into_iter().collect();
+        queue.ingest(waiting.iter().map(|key| (key, [0; 500]))).unwrap();
+        let reads = count_table_calls(&disk, Call::Read);
+        for pop in 0..3300 {
+            let (found, expected) = match is_from_front {
+                true => (queue.iter().next(), waiting.pop_first()),
+                false => (queue.iter().next_back(), waiting.pop_last()),
+            };
+            assert_eq!(found.map(|entry| entry.unwrap().0.to_vec()), expected.map(Vec::from));
+            expected.inspect(|key| queue.remove(key).unwrap());
+            // Some keys jump the queue, also once it has run empty.
+            if pop % 50 == 0 {
+                queue.insert(key(5000 + pop), "").unwrap();
+                waiting.insert(key(5000 + pop));
+            }
+            if pop == 1000 {
+                queue.flush().unwrap();
+            }
+        }
+        assert!(reads() < 4 * 3300, "{} reads", reads());
     }
 }

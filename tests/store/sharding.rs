@@ -155,3 +155,15 @@ fn a_drop_is_refused_after_any_write_to_its_slots() {
         }
     }
 }
+
+#[test]
+fn dropping_a_few_slots_gives_their_space_back() {
+    let keyspace = routed(&open(), Routing::slots(1));
+    keyspace.ingest(keys(0..8000).into_iter().map(|key| (key, key))).unwrap();
+    let before = keyspace.stats().disk_bytes;
+    keyspace
+        .export_slots(0..=2047, "/parcel")
+        .and_then(|_| keyspace.drop_slots("/parcel"))
+        .unwrap();
+    assert!(keyspace.stats().disk_bytes < before * 92 / 100);
+}

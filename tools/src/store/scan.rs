@@ -47,7 +47,7 @@ pub(crate) fn run(args: ScanArgs, out: &mut Output) -> Result<Status> {
         Some(prefix) => opened.keyspace.prefix(prefix),
         None => {
             let high = bounds.high.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
-            opened.keyspace.range::<&[u8]>((Bound::Included(&bounds.low[..]), high))
+            opened.keyspace.range((Bound::Included(&bounds.low[..]), high))
         }
     };
     let (limit, mut count) = (args.bounds.limit.unwrap_or(u64::MAX), 0);
