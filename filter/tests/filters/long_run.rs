@@ -1,4 +1,4 @@
-//! Very large filters. They take about a minute and 5 GB:
+//! Very large filters. They take a few minutes and 5 GB:
 //!
 //! ```sh
 //! cargo test --release -p skipstone-filter --test filters -- --ignored --test-threads 1 --nocapture
