@@ -63,7 +63,7 @@ mod cold {
 
     use super::*;
 
-    const MISSES: usize = 2000;
+    const MISSES: usize = 20_000;
     const PAGE_BYTES: f64 = 4096.0;
 
     /// Evicts every table before each lookup, and asks the kernel what it read from the device.
