@@ -6,6 +6,8 @@ mod api;
 mod auto_filters;
 mod budget;
 mod conditional;
+#[cfg(feature = "zstd")]
+mod format;
 mod ingest;
 mod kill;
 mod model;
