@@ -29,7 +29,7 @@ impl Habit {
 
     #[inline]
     pub fn is_likely(&self) -> bool {
-        self.0.load(Relaxed) & 0b1111 != 0
+        self.0.load(Relaxed) & 0b11 != 0
     }
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct PartitionCounts {
     pub false_seeks: Count,
     pub seeks_saved: Count,
     pub tables_skipped_by_prefix: Count,
-    pub ended_in_oldest_run: Habit,
+    pub ended_in_table: Habit,
 }
 
 /// What happened in a run since it was written or the store was opened.

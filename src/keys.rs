@@ -140,9 +140,10 @@ impl Heads {
     }
 
     /// How many of the keys come before `key`. Where heads tie, `is_before` decides for the key at
-    /// a position, and so also whether an equal key counts.
+    /// a position, and so also whether an equal key counts. What `beside` holds near the answer
+    /// is fetched along with the heads.
     #[inline]
-    pub fn rank(&self, key: &[u8], is_before: impl Fn(usize) -> bool) -> usize {
+    pub fn rank<T>(&self, key: &[u8], beside: &[T], is_before: impl Fn(usize) -> bool) -> usize {
         if !self.prefix.is_empty() && !key.starts_with(&self.prefix) {
             return if key < self.prefix.as_slice() { 0 } else { self.heads.len() };
         }
@@ -150,6 +151,7 @@ impl Heads {
         let start = Self::STRETCH * self.samples.partition_point(|&head| head < wanted);
         let stretch = &self.heads[start..self.heads.len().min(start + Self::STRETCH)];
         stretch.iter().step_by(8).for_each(|head| prefetch(head));
+        (0..3).for_each(|line| prefetch(beside.as_ptr().wrapping_add(start + 16 * line)));
         let mut low = start + stretch.partition_point(|&head| head < wanted);
         if self.heads.get(low) == Some(&wanted) {
             let mut high = low + self.heads[low..].partition_point(|&head| head == wanted);
@@ -185,7 +187,7 @@ mod tests {
 
             let sorted: Vec<&[u8]> = numbers.iter().map(|&n| &keys[n as usize][..]).collect();
             for key in (0..500).map(|_| awkward_key(&mut rng)) {
-                let rank = heads.rank(&key, |at| sorted[at] < &key[..]);
+                let rank = heads.rank(&key, &numbers, |at| sorted[at] < &key[..]);
                 assert_eq!(rank, sorted.partition_point(|other| *other < &key[..]));
             }
         }

@@ -75,5 +75,6 @@ pub use value::{Key, Value};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/filters.md")]
 #[doc = include_str!("../docs/sharding.md")]
 struct Manual;

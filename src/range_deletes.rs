@@ -104,7 +104,7 @@ impl Group {
         }
         let fragment = self
             .heads
-            .rank(key, |at| key_at(&self.deletes, self.starts[at]) <= key)
+            .rank(key, &self.newest, |at| key_at(&self.deletes, self.starts[at]) <= key)
             .checked_sub(1)?;
         let (newest, older) = self.deletes[..=self.newest[fragment]? as usize].split_last()?;
         if newest.seq <= read {

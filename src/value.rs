@@ -42,6 +42,21 @@ impl From<&[u8]> for Value {
     }
 }
 
+impl Value {
+    /// As `*place = Some(source.into())`, without the move, which would wait for the copy.
+    #[inline]
+    pub(crate) fn copy_into(place: &mut Option<Self>, source: &[u8]) {
+        let empty =
+            Self(Repr::Inline { len: source.len() as u8, bytes: Aligned([0; INLINE_BYTES]) });
+        match &mut place.insert(empty).0 {
+            Repr::Inline { bytes, .. } if source.len() <= INLINE_BYTES => {
+                bytes.0[..source.len()].copy_from_slice(source)
+            }
+            large => *large = Repr::Heap(source.into()),
+        }
+    }
+}
+
 impl Deref for Value {
     type Target = [u8];
 

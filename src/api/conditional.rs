@@ -39,7 +39,7 @@ impl Keyspace {
         let pairs: Vec<_> = pairs.into_iter().collect();
         let (keys, values): (Vec<_>, Vec<_>) = pairs.iter().map(Pair::key_and_value).unzip();
         self.read_and_write(|reader, write| {
-            let mut found = reader.multi_get(&keys, |value| Value::from(value))?;
+            let mut found = reader.multi_get(&keys)?;
             let expires_ms = self.default_expiry_ms()?;
             let mut inserted = HashMap::with_capacity(keys.len());
             for ((&key, &value), found) in

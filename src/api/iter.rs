@@ -77,7 +77,7 @@ impl Iter {
         if let Err(error) = scan.advance(query) {
             return Some(Err(error));
         }
-        let (key, version) = scan.current(query)?;
+        let (key, value) = scan.current_pair(query)?;
         if other
             .as_ref()
             .and_then(|other| other.current(query))
@@ -86,7 +86,7 @@ impl Iter {
             return None;
         }
         self.has_ended = false;
-        Some(Ok((key, version.value.unwrap_or_default())))
+        Some(Ok((key, value)))
     }
 }
 

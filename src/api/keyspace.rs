@@ -69,7 +69,7 @@ impl Keyspace {
     /// Each key's value, in the keys' order, all as of one moment. It overlaps the lookups' cache
     /// misses, and so is several times faster than calling [`Keyspace::get`] for each.
     pub fn multi_get<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<Option<Value>>> {
-        self.store.read(&self.space, |reader, _| reader.multi_get(keys, |value| Value::from(value)))
+        self.store.read(&self.space, |reader, _| reader.multi_get(keys))
     }
 
     /// Whether each key has a value, as [`Keyspace::multi_get`] would find.

@@ -211,8 +211,10 @@ impl Keyspace {
         load.commit_if(false, || self.check_unwritten(&label, &snapshot, STALE))?;
         // Slots are dropped to make room, and so few deletes might wait long for a compaction.
         drop((copy, here, snapshot));
-        if let Err(error) = self.compact_slots(&label) {
-            tracing::warn!(%error, "the slots are dropped, but their space is not free yet");
+        match self.compact_slots(&label) {
+            Ok(()) | Err(Error::Closed) => {}
+            // The drop itself has happened, so this is reported as background work's failures are.
+            Err(error) => self.store.work.fail(error),
         }
         Ok(SlotReport { slots: label.slots, keys })
     }

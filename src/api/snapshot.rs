@@ -101,7 +101,7 @@ impl Snapshot {
         keyspace: &Keyspace,
         keys: &[K],
     ) -> Result<Vec<Option<Value>>> {
-        self.read(keyspace, |reader, _| reader.multi_get(keys, |value| Value::from(value)))
+        self.read(keyspace, |reader, _| reader.multi_get(keys))
     }
 
     /// As [`Keyspace::multi_contains`].

@@ -17,6 +17,7 @@ use super::record::{self, Record};
 /// A key that finds this many slots taken goes to the overflow tree. Chance all but never does
 /// that, and keys chosen to collide cost a logarithm each instead of a walk.
 const MAX_PROBES: usize = 48;
+const GLANCE: usize = 4;
 const MIN_SLOTS: usize = 128;
 const HASH_BITS: u64 = !(u32::MAX as u64);
 
@@ -74,11 +75,29 @@ impl Index {
 
     #[inline]
     pub fn prefetch(&self, hash: u64) {
-        prefetch(self.slots.as_ptr().wrapping_add((hash >> self.shift) as usize));
+        let home = self.slots.as_ptr().wrapping_add((hash >> self.shift) as usize);
+        prefetch(home);
+        prefetch(home.wrapping_add(GLANCE - 1));
+    }
+
+    /// Whether the first few slots show that no key has this hash. Whether one slot is taken is a
+    /// branch that cannot be predicted, while this is nearly always true.
+    #[inline]
+    fn is_plainly_absent(&self, hash: u64) -> bool {
+        let (mut has_gap, mut has_match) = (false, false);
+        for slot in &self.window(hash)[..GLANCE] {
+            let word = slot.load(Relaxed);
+            has_gap |= word == 0;
+            has_match |= (word ^ hash) & HASH_BITS == 0;
+        }
+        has_gap & !has_match
     }
 
     #[inline]
     pub fn prefetch_record(&self, arena: &Arena, hash: u64) -> bool {
+        if self.is_plainly_absent(hash) {
+            return false;
+        }
         for slot in self.window(hash) {
             match slot.load(Relaxed) {
                 0 => return false,
@@ -113,6 +132,9 @@ impl Index {
 
     #[inline]
     pub fn find<'a>(&'a self, arena: &'a Arena, key: &[u8], hash: u64) -> Option<Record<'a>> {
+        if self.is_plainly_absent(hash) {
+            return None;
+        }
         match self.probe(arena, key, hash) {
             Probe::Found(_, record) => Some(record),
             Probe::Vacant(_) => None,

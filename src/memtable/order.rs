@@ -73,7 +73,7 @@ impl SortedRun {
     }
 
     fn rank(&self, arena: &[u8], key: &[u8]) -> usize {
-        self.heads.rank(key, |at| Record::at(arena, self.ids[at]).key() < key)
+        self.heads.rank(key, &self.ids, |at| Record::at(arena, self.ids[at]).key() < key)
     }
 
     fn merged(&self, arena: &[u8], newer: Self) -> Self {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use skipstone_filter::hash;
-use skipstone_sstable::{BlockRef, Leaf};
+use skipstone_sstable::{BlockRef, Entry, Leaf};
 
 use super::Reader;
 use super::skip::Candidate;
@@ -18,7 +18,7 @@ const GROUP_KEYS: usize = 64;
 
 /// A key that has no answer yet.
 struct Lookup<'a> {
-    /// Its place among the answers.
+    /// Its place in the group.
     place: usize,
     key: &'a [u8],
     hash: u64,
@@ -30,17 +30,16 @@ struct Lookup<'a> {
 }
 
 impl Reader<'_> {
-    /// What `make` makes of each key's value, in the keys' order.
-    pub fn multi_get<K: AsRef<[u8]>, R>(
+    /// Calls `found` with the place and the value of each key that has one, in any order.
+    pub fn for_each_found<K: AsRef<[u8]>>(
         &self,
         keys: &[K],
-        make: impl Fn(&[u8]) -> R,
-    ) -> Result<Vec<Option<R>>> {
-        let mut answers = Vec::new();
-        answers.resize_with(keys.len(), || None);
+        mut found: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
         let mut lookups = Vec::with_capacity(GROUP_KEYS);
         let mut candidates = Vec::with_capacity(8 * GROUP_KEYS);
-        for (keys, answers) in keys.chunks(GROUP_KEYS).zip(answers.chunks_mut(GROUP_KEYS)) {
+        for (group, keys) in keys.chunks(GROUP_KEYS).enumerate() {
+            let mut found = |place, value: &[u8]| found(group * GROUP_KEYS + place, value);
             candidates.clear();
             for (place, key) in keys.iter().map(K::as_ref).enumerate() {
                 let (hash, first) = (hash(key), candidates.len());
@@ -62,20 +61,15 @@ impl Reader<'_> {
                 lookups.iter().for_each(|lookup| memtable.prefetch(lookup.hash));
             }
             candidates.iter().for_each(|(candidate, hash)| candidate.prefetch_filter(*hash));
-            self.settle_in_memtables(&mut lookups, answers, &make);
+            self.settle_in_memtables(&mut lookups, &mut found);
             while !lookups.is_empty() {
-                self.seek_once(&mut lookups, &candidates, answers, &make)?;
+                self.seek_once(&mut lookups, &candidates, &mut found)?;
             }
         }
-        Ok(answers)
+        Ok(())
     }
 
-    fn settle_in_memtables<R>(
-        &self,
-        lookups: &mut Vec<Lookup>,
-        answers: &mut [Option<R>],
-        make: impl Fn(&[u8]) -> R,
-    ) {
+    fn settle_in_memtables(&self, lookups: &mut Vec<Lookup>, found: &mut impl FnMut(usize, &[u8])) {
         const _: () = assert!(GROUP_KEYS <= 64);
         let mut likely = 0u64;
         for memtable in &self.view.memtables {
@@ -85,20 +79,19 @@ impl Reader<'_> {
         }
         if likely != 0 {
             lookups.retain(|lookup| {
-                let answer = (likely >> lookup.place & 1 == 1)
-                    .then(|| self.ask_memtables(lookup.key, lookup.hash, &make));
-                answer.flatten().map(|answer| answers[lookup.place] = answer).is_none()
+                let Lookup { place, key, hash, .. } = *lookup;
+                likely >> place & 1 == 0
+                    || self.ask_memtables(key, hash, |value| found(place, value)).is_none()
             });
         }
     }
 
     /// Takes each lookup through its next "maybe", and keeps those that this leaves unanswered.
-    fn seek_once<R>(
+    fn seek_once(
         &self,
         lookups: &mut Vec<Lookup>,
         candidates: &[(&Candidate, u64)],
-        answers: &mut [Option<R>],
-        make: impl Fn(&[u8]) -> R,
+        found: &mut impl FnMut(usize, &[u8]),
     ) -> Result<()> {
         let table = |lookup: &Lookup| &*candidates[lookup.candidates.start].0.stored.table;
         for lookup in &mut *lookups {
@@ -119,14 +112,12 @@ impl Reader<'_> {
         lookups.iter().for_each(|lookup| table(lookup).prefetch_entry(lookup.block, lookup.hash));
         for lookup in &mut *lookups {
             let candidate = candidates[lookup.candidates.start].0;
-            let store_answer = |entry: skipstone_sstable::Entry| {
-                self.ask_entry(candidate, entry, &make).map(|answer| answers[lookup.place] = answer)
-            };
-            let found =
-                table(lookup).get_in(lookup.block, lookup.key, lookup.hash, store_answer)?;
-            candidate.count_seek(found.is_some(), lookup.counts);
-            lookup.candidates.start = match found {
-                Some(Some(())) => lookup.candidates.end,
+            let ask =
+                |entry: Entry| self.ask_entry(candidate, entry, |value| found(lookup.place, value));
+            let answer = table(lookup).get_in(lookup.block, lookup.key, lookup.hash, ask)?;
+            candidate.count_seek(answer.is_some(), lookup.counts);
+            lookup.candidates.start = match answer {
+                Some(Some(_)) => lookup.candidates.end,
                 _ => lookup.candidates.start + 1,
             };
         }

@@ -62,7 +62,16 @@ impl Reader<'_> {
         Ok(self.get(key, |_| ())?.is_some())
     }
 
+    pub fn multi_get<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<Option<Value>>> {
+        let mut values = Vec::new();
+        values.resize_with(keys.len(), || None);
+        self.for_each_found(keys, |place, value| Value::copy_into(&mut values[place], value))?;
+        Ok(values)
+    }
+
     pub fn multi_contains<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<bool>> {
-        Ok(self.multi_get(keys, |_| ())?.iter().map(Option::is_some).collect())
+        let mut answers = vec![false; keys.len()];
+        self.for_each_found(keys, |place, _| answers[place] = true)?;
+        Ok(answers)
     }
 }

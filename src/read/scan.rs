@@ -144,31 +144,44 @@ impl Scan {
     /// Moves to the next live key, and returns whether there is one.
     #[inline(always)]
     pub fn advance(&mut self, query: &Query) -> Result<bool> {
+        if std::mem::take(&mut self.stands) {
+            self.merge.step_past_key()?;
+        }
+        // Most entries are a plain value in a table, and need no more thought than this.
+        self.stands = match self.merge.top().and_then(|source| source.plain_at(query.seq)) {
+            Some(cursor) if !query.view.has_range_deletes() => {
+                self.is_in_range(query, || cursor.plain_entry().0)
+            }
+            _ => self.find_live(query)?,
+        };
+        Ok(self.stands)
+    }
+
+    #[inline(always)]
+    fn is_in_range<'k>(&self, query: &Query, key: impl Fn() -> &'k [u8]) -> bool {
+        let KeyRange { low, high } = &query.range;
+        match self.direction {
+            Direction::Forward => high.as_deref().is_none_or(|high| key() < high),
+            Direction::Backward => low.is_empty() || low.as_slice() <= key(),
+        }
+    }
+
+    /// Moves on until the top is a live key, and returns whether the range has one.
+    #[inline(never)]
+    fn find_live(&mut self, query: &Query) -> Result<bool> {
         let reader =
             Reader { view: &query.view, seq: query.seq, time: Time::Frozen(query.time_ms) };
-        loop {
-            if std::mem::take(&mut self.stands) {
-                self.merge.step_past_key()?;
-            }
-            let Some(source) = self.merge.top() else { return Ok(false) };
+        while let Some(source) = self.merge.top() {
             let (key, version) = source.entry_at(query.seq);
-            let is_in_range = match self.direction {
-                Direction::Forward => query.range.ends_after(key),
-                Direction::Backward => {
-                    query.range.low.is_empty() || query.range.low.as_slice() <= key
-                }
-            };
-            if !is_in_range {
-                return Ok(false);
+            if !self.is_in_range(query, || key) {
+                break;
             }
-            match version {
-                Some(version) if reader.value_of(key, version).is_some() => {
-                    self.stands = true;
-                    return Ok(true);
-                }
-                _ => self.pass_over(query)?,
+            if version.is_some_and(|version| reader.value_of(key, version).is_some()) {
+                return Ok(true);
             }
+            self.pass_over(query)?;
         }
+        Ok(false)
     }
 
     /// Deals with a top entry that is dead or too new to see.
@@ -192,9 +205,18 @@ impl Scan {
     }
 
     /// The entry that the last successful [`Scan::advance`] found.
-    #[inline(always)]
+    #[inline(never)]
     pub fn current(&self, query: &Query) -> Option<(&[u8], Version<'_>)> {
         let (key, version) = self.merge.top().filter(|_| self.stands)?.entry_at(query.seq);
         Some((key, version?))
+    }
+
+    /// The key and the value of [`Scan::current`].
+    #[inline(always)]
+    pub fn current_pair(&self, query: &Query) -> Option<(&[u8], &[u8])> {
+        match self.merge.top().filter(|_| self.stands)?.plain_at(query.seq) {
+            Some(cursor) => Some(cursor.plain_entry()),
+            None => self.current(query).and_then(|(key, version)| Some((key, version.value?))),
+        }
     }
 }

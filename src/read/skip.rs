@@ -143,31 +143,47 @@ impl Reader<'_> {
         let counts = tree.counts.mine();
         counts.lookups.add(1);
 
-        // While this thread's lookups end in the oldest run, its index is fetched with the filters.
-        if counts.ended_in_oldest_run.is_likely()
-            && let Some(oldest) = candidates.last().filter(|oldest| oldest.first_filter.is_some())
-        {
-            oldest.stored.table.prefetch_leaf(oldest.stored.table.find_leaf(key)?);
+        // While this thread's lookups end in tables, it fetches the index of the two oldest runs,
+        // which hold most keys, together with the filters.
+        let mut leaves = [None; 2];
+        if counts.ended_in_table.is_likely() {
+            for (leaf, candidate) in leaves.iter_mut().zip(candidates.iter().rev()) {
+                *leaf = candidate
+                    .first_filter
+                    .as_ref()
+                    .map(|_| candidate.stored.table.find_leaf(key))
+                    .transpose()?;
+            }
+            for (leaf, candidate) in leaves.iter().zip(candidates.iter().rev()) {
+                leaf.inspect(|&leaf| candidate.stored.table.prefetch_leaf(leaf));
+            }
         }
         self.view.memtables.iter().for_each(|memtable| memtable.prefetch(hash));
         candidates.iter().for_each(|candidate| candidate.prefetch_filter(hash));
 
         if let Some(answer) = self.ask_memtables(key, hash, &make) {
-            counts.ended_in_oldest_run.note(false);
+            counts.ended_in_table.note(false);
             return Ok(answer);
         }
         for (at, candidate) in candidates.iter().enumerate() {
             if candidate.may_contain(hash, counts)? {
                 let ask = |entry: Entry| self.ask_entry(candidate, entry, &make);
-                let found = candidate.stored.table.get(key, hash, ask)?;
+                let table = &*candidate.stored.table;
+                let leaf = leaves.get(candidates.len() - 1 - at).copied().flatten();
+                let found = table.get_under(
+                    leaf.map_or_else(|| table.find_leaf(key), Ok)?,
+                    key,
+                    hash,
+                    ask,
+                )?;
                 candidate.count_seek(found.is_some(), counts);
                 if let Some(Some(answer)) = found {
-                    counts.ended_in_oldest_run.note(at + 1 == candidates.len());
+                    counts.ended_in_table.note(true);
                     return Ok(answer);
                 }
             }
         }
-        counts.ended_in_oldest_run.note(false);
+        counts.ended_in_table.note(false);
         Ok(None)
     }
 
@@ -176,7 +192,7 @@ impl Reader<'_> {
         &self,
         key: &[u8],
         hash: u64,
-        make: impl Fn(&[u8]) -> R,
+        make: impl FnOnce(&[u8]) -> R,
     ) -> Answer<R> {
         let version =
             self.view.memtables.iter().find_map(|memtable| memtable.get(key, hash, self.seq))?;
@@ -188,7 +204,7 @@ impl Reader<'_> {
         &self,
         candidate: &Candidate,
         entry: Entry,
-        make: impl Fn(&[u8]) -> R,
+        make: impl FnOnce(&[u8]) -> R,
     ) -> Answer<R> {
         let version = candidate.stored.version_at(entry, self.seq)?;
         Some(self.value_of(entry.key(), version).map(make))

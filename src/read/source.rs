@@ -105,6 +105,17 @@ impl Source {
         }
     }
 
+    /// The table's cursor, if its entry is a single value that a reader at `seq` sees.
+    #[inline(always)]
+    pub fn plain_at(&self, seq: u64) -> Option<&Cursor> {
+        match self {
+            Self::Run(RunCursor { cursor: Some(cursor), base_seq, .. }) => {
+                (*base_seq <= seq && cursor.is_plain_at(seq)).then_some(cursor)
+            }
+            _ => None,
+        }
+    }
+
     /// The key, and the newest of its versions here that a reader at `seq` sees.
     #[inline(always)]
     pub fn entry_at(&self, seq: u64) -> (&[u8], Option<Version<'_>>) {

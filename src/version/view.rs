@@ -31,6 +31,11 @@ impl View {
         Self { memtables, version, floor_seq, has_range_deletes, gone: None }
     }
 
+    #[inline]
+    pub fn has_range_deletes(&self) -> bool {
+        self.has_range_deletes
+    }
+
     /// As [`RangeDeletes::covering`](crate::range_deletes::RangeDeletes::covering), over them all.
     #[inline]
     pub fn covering(&self, key: &[u8], written: u64, read: u64) -> Option<&RangeDelete> {

@@ -7,7 +7,12 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u32 {
     if cfg!(fuzzing) {
         return 0;
     }
-    twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes) as u32
+    // Both give the same sum. One is faster on short inputs, and the other has AVX2 for long ones.
+    if bytes.len() <= 240 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(bytes, seed) as u32
+    } else {
+        twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes) as u32
+    }
 }
 
 /// Appends an integer in LEB128: seven bits a byte, lowest first.

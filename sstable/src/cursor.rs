@@ -7,7 +7,7 @@ use bytes::Bytes;
 use skipstone_filter::memory::prefetch;
 
 use crate::block::Header;
-use crate::entry::Entry;
+use crate::entry::{Entry, MAX_SEQ};
 use crate::error::Result;
 use crate::index::BlockRef;
 use crate::seek::prefetch_large;
@@ -38,13 +38,23 @@ pub struct Cursor {
     block_bytes: Range<usize>,
     header: Header,
     position: usize,
-    /// Where the current entry's key starts, where its versions start, and where they end.
-    entry: [usize; 3],
+    place: Place,
     direction: Direction,
     block: BlockRef,
     table: Arc<Table>,
     read_ahead: ReadAhead,
     fills_cache: bool,
+}
+
+/// Where the parts of the current entry lie in the window.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    key: usize,
+    versions: usize,
+    /// Where the value starts, and its sequence number, if the entry is a plain one.
+    value: usize,
+    plain_seq: u64,
+    end: usize,
 }
 
 /// The stretch of the file that a scan has fetched or asked for. It grows as the scan goes on, so
@@ -103,7 +113,7 @@ impl Cursor {
             block_bytes: 0..0,
             header: Header::default(),
             position: 0,
-            entry: [0; 3],
+            place: Place::default(),
             direction,
             block: BlockRef::default(),
             table,
@@ -171,9 +181,23 @@ impl Cursor {
     /// The entry that the cursor stands on.
     #[inline(always)]
     pub fn entry(&self) -> Entry<'_> {
-        let [key, versions, end] = self.entry;
+        let Place { key, versions, end, .. } = self.place;
         let (key, versions) = self.window[key..end].split_at(versions - key);
         Entry { key, versions }
+    }
+
+    /// Whether the entry is a plain one, which is a single value that never expires, and its
+    /// sequence number is at most `seq`.
+    #[inline(always)]
+    pub fn is_plain_at(&self, seq: u64) -> bool {
+        self.place.plain_seq <= seq.min(MAX_SEQ)
+    }
+
+    /// The key and the value of a [plain](Cursor::is_plain_at) entry, with nothing to decode.
+    #[inline(always)]
+    pub fn plain_entry(&self) -> (&[u8], &[u8]) {
+        let Place { key, versions, value, end, .. } = self.place;
+        (&self.window[key..versions], &self.window[value..end])
     }
 
     /// Checks the entry at `position`, in the next block if this one has run out.
@@ -190,11 +214,18 @@ impl Cursor {
         };
         prefetch(bytes.as_ptr().wrapping_add(ahead));
         prefetch(bytes.as_ptr().wrapping_add(ahead).wrapping_add(64));
-        prefetch(bytes.as_ptr().wrapping_add(ahead).wrapping_add(128));
         let end = self.block_bytes.start + span.end;
         match self.header.entry(bytes, span) {
-            Ok(Entry { key, versions }) => {
-                self.entry = [end - versions.len() - key.len(), end - versions.len(), end];
+            Ok(entry) => {
+                let versions = end - entry.versions.len();
+                let (plain_seq, value) = entry.plain().unwrap_or((u64::MAX, &[]));
+                self.place = Place {
+                    key: versions - entry.key.len(),
+                    versions,
+                    value: end - value.len(),
+                    plain_seq,
+                    end,
+                };
                 Ok(true)
             }
             Err(damage) => Err(self.table.block_error(self.block, damage)),
@@ -233,7 +264,7 @@ impl Cursor {
     /// Makes `block` the current one, with `position` at the end that the scan enters by.
     fn enter(&mut self, block: BlockRef) -> Result<()> {
         let (table, direction) = (&*self.table, self.direction);
-        (self.block, self.header, self.entry) = (block, Header::default(), [0; 3]);
+        (self.block, self.header, self.place) = (block, Header::default(), Place::default());
         if table.is_compressed() {
             let mut load = |block| {
                 let (buffer, range) = self.read_ahead.fetch(table, block, direction)?;

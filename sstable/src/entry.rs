@@ -122,7 +122,7 @@ impl<'a> Entry<'a> {
 
     /// The sequence number and the value, if the entry is one value that never expires, as most are.
     #[inline(always)]
-    fn plain(&self) -> Option<(u64, &'a [u8])> {
+    pub(crate) fn plain(&self) -> Option<(u64, &'a [u8])> {
         let word = u64::from_le_bytes(*self.versions.first_chunk()?);
         let (flags, seq_len) = (word as u8, usize::from(word as u8 & SEQ_LEN_MASK));
         let seq = (word >> 8) & ((1 << (8 * seq_len)) - 1);

@@ -205,10 +205,12 @@ impl Index {
     fn child(&self, file: &File, node: &Node, key: &[u8]) -> Result<usize> {
         let skip = node.word(SIZES_WORD) & 0xffff;
         let wanted = short_head(key, skip);
-        // No branches, so that this compiles to a few vector compares. Unused heads are all ones.
-        let heads = node.words()[..SIZES_WORD].iter();
-        let below = heads.map(|&head| u32::from(u32::from_le_bytes(head) < wanted)).sum::<u32>();
-        let below = below as usize;
+        // A binary search with no branch. Unused heads are all ones, and never count.
+        let mut below = 0;
+        for step in [8, 4, 2, 1] {
+            below += step * usize::from(node.word(below + step - 1) < wanted as usize);
+        }
+        let below = below.min(FANOUT - 1);
         if node.word(below) == wanted as usize && below < node.word(SIZES_WORD) >> 16 {
             return self.child_by_suffix(file, node, key.get(skip..).unwrap_or_default());
         }

@@ -40,7 +40,19 @@ impl Table {
         hash: u64,
         read: impl FnOnce(Entry) -> R,
     ) -> Result<Option<R>> {
-        let block = self.find_block(self.find_leaf(key)?, key)?;
+        self.get_under(self.find_leaf(key)?, key, hash, read)
+    }
+
+    /// All of [`Table::get`] but its first step.
+    #[inline]
+    pub fn get_under<R>(
+        &self,
+        leaf: Leaf,
+        key: &[u8],
+        hash: u64,
+        read: impl FnOnce(Entry) -> R,
+    ) -> Result<Option<R>> {
+        let block = self.find_block(leaf, key)?;
         self.prefetch_header(block);
         if let Some(bytes) = self.mapped_block(block).filter(|_| self.has_large_entries()) {
             prefetch_large(bytes);
