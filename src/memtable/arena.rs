@@ -4,11 +4,13 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use crossbeam_utils::CachePadded;
 use memmap2::{MmapOptions, MmapRaw};
 use skipstone_filter::memory::{Buffer, prefetch};
+
+use crate::store::sync::{AtomicU64, AtomicUsize};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -88,6 +90,14 @@ unsafe impl Send for Slots {}
 unsafe impl Sync for Slots {}
 
 impl Slots {
+    /// `loom`'s atomics are more than their bytes.
+    #[cfg(all(test, loom))]
+    pub fn zeroed(count: usize) -> Self {
+        let words = Box::leak((0..count).map(|_| AtomicU64::new(0)).collect::<Box<[_]>>());
+        Self { words, _memory: Buffer::zeroed(0) }
+    }
+
+    #[cfg(not(all(test, loom)))]
     pub fn zeroed(count: usize) -> Self {
         let mut memory = Buffer::zeroed(count * size_of::<AtomicU64>());
         let first = memory.as_mut_ptr().cast::<AtomicU64>();

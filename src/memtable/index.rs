@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::RwLock;
@@ -13,6 +12,7 @@ use skipstone_filter::memory::prefetch;
 
 use super::arena::{Arena, Slots};
 use super::record::{self, Record};
+use crate::store::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// A key that finds this many slots taken goes to the overflow tree. Chance all but never does
 /// that, and keys chosen to collide cost a logarithm each instead of a walk.
@@ -43,7 +43,7 @@ impl Index {
         Self {
             slots: Slots::zeroed(homes + MAX_PROBES),
             shift: 64 - homes.ilog2(),
-            has_rewrites: false.into(),
+            has_rewrites: AtomicBool::new(false),
             keys: CachePadded::default(),
             overflow: RwLock::default(),
         }
@@ -178,8 +178,8 @@ impl Index {
     /// A copy with twice the slots.
     pub fn grown(&self, arena: &Arena) -> Self {
         let mut grown = Self::new(2 * self.keys());
-        *grown.keys.get_mut() = self.keys();
-        *grown.has_rewrites.get_mut() = self.has_rewrites();
+        grown.keys.store(self.keys(), Relaxed);
+        grown.has_rewrites.store(self.has_rewrites(), Relaxed);
         let overflow = self.overflow.read();
         let taken = self.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&word| word != 0);
         for word in taken.chain(overflow.values().copied()) {

@@ -4,9 +4,12 @@
 //! `snapshots`, and then the small ones that nest no further.
 
 mod background;
+#[cfg(all(test, loom))]
+mod interleavings;
 pub(crate) mod open;
 pub(crate) mod settings;
 pub(crate) mod snapshots;
+pub(crate) mod sync;
 pub(crate) mod work;
 
 use std::collections::BTreeMap;
@@ -17,7 +20,7 @@ use parking_lot::{Mutex, RwLock};
 use self::settings::Settings;
 use self::snapshots::Snapshots;
 use self::work::Work;
-use crate::clock::SteadyClock;
+use crate::clock::{Clock, SteadyClock};
 use crate::compaction::filter_plan::FilterPlan;
 use crate::compaction::rewrite::Retention;
 use crate::directory::Directory;
@@ -44,6 +47,22 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    /// A store that has read nothing from its directory yet.
+    fn new(directory: Arc<Directory>, settings: Settings, clock: Arc<dyn Clock>) -> Arc<Self> {
+        Arc::new(Self {
+            directory,
+            settings,
+            clock: SteadyClock::new(clock),
+            sequences: Default::default(),
+            writer: Default::default(),
+            flushing: Default::default(),
+            catalog: Mutex::new(Some(Catalog::default())),
+            snapshots: Default::default(),
+            spaces: Default::default(),
+            work: Default::default(),
+        })
+    }
+
     pub fn spaces(&self) -> Vec<Arc<Space>> {
         self.spaces.read().values().cloned().collect()
     }

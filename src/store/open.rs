@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::settings::Settings;
 use super::{Store, background};
-use crate::clock::{Clock, SteadyClock};
+use crate::clock::Clock;
 use crate::compaction::flush;
 use crate::directory::{Access, Directory, LOCK, LOG, MANIFEST};
 use crate::error::{Error, IoContext, Result};
@@ -49,18 +49,8 @@ impl OpenStore {
     ) -> Result<Self> {
         // The process may change its directory while the store is open.
         let path = std::path::absolute(path).doing("resolve", path)?;
-        let store = Arc::new(Store {
-            directory: Directory::new(&path, access, settings.table_memory_bytes),
-            settings,
-            clock: SteadyClock::new(clock),
-            sequences: Default::default(),
-            writer: Default::default(),
-            flushing: Default::default(),
-            catalog: Mutex::new(Some(Catalog::default())),
-            snapshots: Default::default(),
-            spaces: Default::default(),
-            work: Default::default(),
-        });
+        let directory = Directory::new(&path, access, settings.table_memory_bytes);
+        let store = Store::new(directory, settings, clock);
         if store.directory.access.read_only {
             store.work.refuse(Error::ReadOnly);
             store.catch_up()?;

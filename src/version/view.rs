@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arc_swap::{ArcSwap, Guard};
 use parking_lot::{Mutex, RwLock};
 
 use super::Version;
@@ -10,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::memtable::Memtable;
 use crate::range_deletes::RangeDelete;
 use crate::read::head_start::HeadStarts;
+use crate::store::sync::{ArcSwap, Guard};
 
 #[derive(Clone)]
 pub(crate) struct View {

@@ -4,16 +4,13 @@
 //! far, or waits for the one that is doing so. Readers take no part: they only read `visible`.
 
 use std::sync::Arc;
-use std::sync::atomic::{
-    AtomicU64,
-    Ordering::{AcqRel, Acquire, Relaxed, Release},
-};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::log::LogFile;
 use crate::error::{Error, Result};
+use crate::store::sync::{AtomicU64, Condvar, Mutex, MutexGuard};
 
 /// Each number is the last of an unbroken series of writes.
 #[derive(Default)]
@@ -66,6 +63,10 @@ impl Sequences {
     /// Notes that all writes up to `seq` are durable, and so may be seen.
     pub fn settle(&self, seq: u64) {
         self.logged.fetch_max(seq, AcqRel);
+        self.note_durable(seq);
+    }
+
+    fn note_durable(&self, seq: u64) {
         self.visible.fetch_max(seq, AcqRel);
         self.durable.fetch_max(seq, AcqRel);
     }
@@ -107,7 +108,7 @@ impl Sequences {
             match result {
                 Ok(()) => {
                     syncing.logs.retain(|log| log.id.number >= newest);
-                    self.settle(target);
+                    self.note_durable(target);
                 }
                 Err(error) => syncing.failure = Some(error),
             }

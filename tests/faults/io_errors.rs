@@ -66,7 +66,8 @@ fn a_write_is_not_seen_during_its_sync_and_readers_do_not_wait_for_it() {
     let in_sync = meeting.clone();
     disk.set_hook(move |call, path| {
         if call == Call::Sync && has_extension(path, "wal") {
-            (0..2).for_each(|_| drop(in_sync.wait()));
+            in_sync.wait();
+            in_sync.wait();
         }
         Ok(())
     });

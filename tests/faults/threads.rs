@@ -182,12 +182,13 @@ fn every_read_fits_one_order_of_the_commits() {
     let race = &Race { disk, db, main, side, started, known, is_over };
     let (reads, swaps, rounds) = (&AtomicU64::new(0), &AtomicU64::new(0), &AtomicU64::new(0));
     // The race goes on until everyone has had a share, however the threads are scheduled.
-    let least = effort(20, 300);
+    let least = effort(30, 600);
     let goes_on = &|| {
-        std::thread::yield_now();
+        // A sleeper wakes by interrupting another thread, wherever that one is.
+        std::thread::sleep(std::time::Duration::from_micros(fastrand::u64(..100)));
         rounds.load(SeqCst) < least
-            || reads.load(SeqCst) < 50 * least
-            || race.known().iter().any(|&number| number < least)
+            || reads.load(SeqCst) < 500 * least
+            || race.known().iter().any(|&number| number < 3 * least)
     };
     std::thread::scope(|scope| {
         for writer in 0..SWAPPING {

@@ -163,7 +163,7 @@ impl Simulation {
                 self.disk = crash.disk;
             }
             self.saboteur.attach(&self.disk);
-            let mode = if self.seed % 3 == 0 { ReadMode::Pread } else { ReadMode::Mmap };
+            let mode = if self.seed.is_multiple_of(3) { ReadMode::Pread } else { ReadMode::Mmap };
             let opened = builder(&self.disk).read_mode(mode).max_open_files(4).open();
             self.db = opened.inspect_err(|error| self.note(error)).ok();
             crash = self.check_cuts_so_far();

@@ -1,0 +1,6 @@
+//! A manifest, opened by a store that is then read and written.
+#![no_main]
+
+use skipstone_fuzz::store::{file, use_with};
+
+skipstone_fuzz::target!(|| vec![file("MANIFEST")], |bytes| use_with("MANIFEST", bytes));

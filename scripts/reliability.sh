@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# The long form of the reliability tests, which docs/reliability.md describes. It needs Linux.
+#
+#   scripts/reliability.sh [STAGE...]
+#
+# The stages are faults, full-disk, loom, valgrind, planted-bugs, hard-keys, fuzz and soak. With
+# none it runs them all, which takes a little over an hour.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+faults=(cargo test --package skipstone --test faults)
+
+stage_faults() {
+    SKIPSTONE_LONG=1 "${faults[@]}" -- --include-ignored --skip a_real_file_system --show-output
+}
+
+# The tmpfs is mounted in a namespace of its own, so it needs no root and goes with the process.
+stage_full-disk() {
+    "${faults[@]}" --no-run
+    SKIPSTONE_SMALL_DISK=$(mktemp --directory)
+    export SKIPSTONE_SMALL_DISK
+    trap 'rmdir "$SKIPSTONE_SMALL_DISK"' EXIT
+    # shellcheck disable=SC2016
+    unshare --map-root-user --mount \
+        sh -c 'mount -t tmpfs -o size=32m tmpfs "$SKIPSTONE_SMALL_DISK" && exec "$@"' sh \
+        "${faults[@]}" -- --ignored a_real_file_system
+}
+
+stage_loom() {
+    # shellcheck source=scripts/unoptimised.sh
+    source scripts/unoptimised.sh
+    cargo test --package skipstone --no-default-features --lib -- interleavings --show-output
+}
+
+# These reach all of the store's unsafe code: the memtable, real maps and the filters' kernels.
+stage_valgrind() {
+    local runner="target.'cfg(unix)'.runner = 'valgrind --quiet --error-exitcode=1 --fair-sched=yes'"
+    "${faults[@]}" --config "$runner" -- --test-threads 1 \
+        threads::every limits::the_shortest damage::a_scan damage::each_file_deleted a_scan_of_real_maps
+}
+
+stage_planted-bugs() {
+    scripts/planted-bugs.sh
+}
+
+stage_hard-keys() {
+    cargo bench --package skipstone --bench hard_keys
+}
+
+stage_fuzz() {
+    scripts/fuzz.sh
+}
+
+stage_soak() {
+    cargo bench --package skipstone --bench soak --no-run
+    ulimit -n 256
+    cargo bench --package skipstone --bench soak -- 20
+}
+
+(($#)) || set -- faults full-disk loom valgrind planted-bugs hard-keys fuzz soak
+for stage; do
+    echo "== $stage"
+    ("stage_$stage")
+done
