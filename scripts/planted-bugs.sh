@@ -32,6 +32,12 @@ plant() {
     printf '%s\n' "$source" >"$file"
 }
 
+# A test that fails anyway would seem to catch everything.
+if [[ "no bug" =~ $pattern ]]; then
+    cargo test --quiet --package skipstone --no-default-features --test faults -- \
+        crashes::a_power_cut damage::each_byte growth::deleted io_errors log_tail threads::every
+fi
+
 cuts=crashes::a_power_cut
 flips=damage::each_byte
 plant "the log is not synced" $cuts src/write/log.rs \
