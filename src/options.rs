@@ -125,7 +125,7 @@ pub struct KeyspaceOptions {
     filter: Option<FilterPolicy>,
     prefix_filter: Option<Option<PrefixRule>>,
     compression: Option<Compression>,
-    key_length: Option<usize>,
+    key_length: Option<Option<usize>>,
     default_ttl: Option<Option<Duration>>,
     metadata: Option<Vec<u8>>,
 }
@@ -160,9 +160,10 @@ impl KeyspaceOptions {
     }
 
     /// Makes a key of any other length an error, on reads too, so that asking for an MD5 among
-    /// SHA-1s never reads as "absent". It can change only while the keyspace is empty.
-    pub fn key_length(self, bytes: usize) -> Self {
-        Self { key_length: Some(bytes), ..self }
+    /// SHA-1s never reads as "absent". It can change only while the keyspace is empty. `None` allows
+    /// any length.
+    pub fn key_length(self, bytes: impl Into<Option<usize>>) -> Self {
+        Self { key_length: Some(bytes.into()), ..self }
     }
 
     /// The time to live of keys that are written without their own. `None` is for ever.
@@ -185,7 +186,7 @@ impl KeyspaceOptions {
             filter: self.filter.unwrap_or(stored.filter),
             prefix_filter: self.prefix_filter.unwrap_or(stored.prefix_filter),
             compression: self.compression.unwrap_or(stored.compression),
-            key_length: self.key_length.or(stored.key_length),
+            key_length: self.key_length.unwrap_or(stored.key_length),
             // The manifest holds whole milliseconds.
             default_ttl: (self.default_ttl.unwrap_or(stored.default_ttl))
                 .map(|ttl| Duration::from_millis(crate::clock::millis(ttl))),
@@ -209,7 +210,7 @@ impl From<KeyspaceConfig> for KeyspaceOptions {
             filter: Some(config.filter),
             prefix_filter: Some(config.prefix_filter),
             compression: Some(config.compression),
-            key_length: config.key_length,
+            key_length: Some(config.key_length),
             default_ttl: Some(config.default_ttl),
             metadata: Some(config.metadata),
         }

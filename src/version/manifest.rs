@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use skipstone_filter::{Kind, Target};
 use skipstone_shard::Routing;
-use skipstone_sstable::codec::{Decoder, put_bytes, put_varint};
-use skipstone_sstable::{Compression, MAX_SEQ, PrefixRule, Table};
+use skipstone_sstable::codec::{self, Decoder, put_bytes, put_varint};
+use skipstone_sstable::{MAX_SEQ, Table};
 
 use crate::directory::{self, Directory, FileId, LOG, MANIFEST};
 use crate::error::{Error, IoContext, Result};
@@ -244,8 +244,8 @@ fn put_config(out: &mut Vec<u8>, config: &KeyspaceConfig) {
         out.extend([u8::from(kind == Kind::Ribbon), unit]);
         out.extend(amount.to_le_bytes());
     });
-    PrefixRule::encode(config.prefix_filter, out);
-    out.push(config.compression.code());
+    codec::put_prefix_rule(out, config.prefix_filter);
+    codec::put_compression(out, config.compression);
     put_optional(out, config.key_length.map(|length| length as u64));
     put_optional(out, config.default_ttl.map(crate::clock::millis));
     put_bytes(out, &config.metadata);
@@ -267,8 +267,8 @@ fn get_config(input: &mut Decoder) -> Option<KeyspaceConfig> {
     };
     Some(KeyspaceConfig {
         filter,
-        prefix_filter: PrefixRule::decode(input)?,
-        compression: Compression::from_code(input.u8()?)?,
+        prefix_filter: codec::get_prefix_rule(input)?,
+        compression: codec::get_compression(input)?,
         key_length: get_optional(input)?.map(|length| length as usize),
         default_ttl: get_optional(input)?.map(Duration::from_millis),
         metadata: input.bytes()?.to_vec(),

@@ -1,5 +1,8 @@
 //! The integers, byte strings and checksum that all of Skipstone's files are made of.
 
+pub use crate::compression::{get_compression, put_compression};
+pub use crate::filters::{get_prefix_rule, put_prefix_rule};
+
 /// The low 32 bits of XXH3. The seed says where the bytes belong, so misplaced bytes fail too.
 #[inline]
 pub fn checksum(seed: u64, bytes: &[u8]) -> u32 {

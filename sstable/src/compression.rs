@@ -26,20 +26,20 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// The number that stands for it in files.
-    pub fn code(self) -> u8 {
-        self as u8
-    }
-
-    /// The reverse of [`Compression::code`].
-    pub fn from_code(code: u8) -> Option<Self> {
-        [Self::None, Self::Zstd].into_iter().find(|known| known.code() == code)
-    }
-
     /// Whether this build can read and write it.
     pub fn is_available(self) -> bool {
         self == Self::None || cfg!(feature = "zstd")
     }
+}
+
+/// Appends the number that stands for `compression`.
+pub fn put_compression(out: &mut Vec<u8>, compression: Compression) {
+    out.push(compression as u8);
+}
+
+/// What [`put_compression`] wrote.
+pub fn get_compression(input: &mut Decoder) -> Option<Compression> {
+    [Compression::None, Compression::Zstd].get(usize::from(input.u8()?)).copied()
 }
 
 impl std::fmt::Display for Compression {

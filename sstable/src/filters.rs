@@ -31,24 +31,24 @@ impl PrefixRule {
             Self::Delimiter(byte) => memchr::memchr(byte, key).map(|at| &key[..=at]),
         }
     }
+}
 
-    /// Appends the stored form of a rule, or of no rule.
-    pub fn encode(rule: Option<Self>, out: &mut Vec<u8>) {
-        match rule {
-            None => out.push(0),
-            Some(Self::Fixed(len)) => out.extend([1, len as u8, (len >> 8) as u8]),
-            Some(Self::Delimiter(byte)) => out.extend([2, byte]),
-        }
+/// Appends a prefix rule, or that there is none.
+pub fn put_prefix_rule(out: &mut Vec<u8>, rule: Option<PrefixRule>) {
+    match rule {
+        None => out.push(0),
+        Some(PrefixRule::Fixed(len)) => out.extend([1, len as u8, (len >> 8) as u8]),
+        Some(PrefixRule::Delimiter(byte)) => out.extend([2, byte]),
     }
+}
 
-    /// The reverse of [`PrefixRule::encode`]. The outer `None` means that it does not decode.
-    pub fn decode(input: &mut Decoder) -> Option<Option<Self>> {
-        match input.u8()? {
-            0 => Some(None),
-            1 => Some(Some(Self::Fixed(input.u16()?))),
-            2 => Some(Some(Self::Delimiter(input.u8()?))),
-            _ => None,
-        }
+/// What [`put_prefix_rule`] wrote. The outer `None` means that it does not decode.
+pub fn get_prefix_rule(input: &mut Decoder) -> Option<Option<PrefixRule>> {
+    match input.u8()? {
+        0 => Some(None),
+        1 => Some(Some(PrefixRule::Fixed(input.u16()?))),
+        2 => Some(Some(PrefixRule::Delimiter(input.u8()?))),
+        _ => None,
     }
 }
 
@@ -74,7 +74,7 @@ impl FilterBlock {
     /// Reads the filter's header. A filter that covers something unknown is skipped, which costs
     /// seeks and never answers.
     pub(crate) fn open(file: &File, listing: &Listing) -> Result<Option<Self>> {
-        let Some(rule) = PrefixRule::decode(&mut Decoder::new(&listing.parameters)) else {
+        let Some(rule) = get_prefix_rule(&mut Decoder::new(&listing.parameters)) else {
             return Ok(None);
         };
         let section = listing.section;

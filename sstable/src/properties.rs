@@ -1,7 +1,7 @@
 //! What a table says about itself.
 
 use crate::codec::{Decoder, put_bytes, put_varint};
-use crate::compression::Compression;
+use crate::compression::{Compression, get_compression, put_compression};
 
 /// Counts and bounds, gathered while the table was written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,7 +39,8 @@ pub struct Properties {
 
 impl Properties {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut out = vec![self.compression.code()];
+        let mut out = Vec::new();
+        put_compression(&mut out, self.compression);
         for number in [
             self.entries,
             self.deletes,
@@ -64,7 +65,7 @@ impl Properties {
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let mut input = Decoder::new(bytes);
         let properties = Self {
-            compression: Compression::from_code(input.u8()?)?,
+            compression: get_compression(&mut input)?,
             entries: input.varint()?,
             deletes: input.varint()?,
             older_versions: input.varint()?,

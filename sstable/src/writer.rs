@@ -7,7 +7,7 @@ use skipstone_filter::{Filter, Kind, Target, hash};
 use crate::block::{self, ALIGN};
 use crate::compression::{self, Compression};
 use crate::entry::Version;
-use crate::filters::PrefixRule;
+use crate::filters::{PrefixRule, put_prefix_rule};
 use crate::footer::{self, Listing};
 use crate::pages::Section;
 use crate::properties::Properties;
@@ -199,7 +199,7 @@ impl<W: Write> Writer<W> {
         let mut add_filter = |(kind, target), hashes, rule| {
             let filter = Filter::build(kind, hashes, target).map_err(io::Error::other)?;
             let mut parameters = Vec::new();
-            PrefixRule::encode(rule, &mut parameters);
+            put_prefix_rule(&mut parameters, rule);
             list(footer::FILTER, &filter.to_bytes(), parameters)
         };
         for (at, &filter) in filters.iter().enumerate() {

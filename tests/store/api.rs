@@ -112,6 +112,9 @@ fn a_key_of_the_wrong_length_is_an_error_everywhere() {
     assert_eq!(keyspace.iter().count(), 0);
     keyspace.insert("abc", "").unwrap();
     assert!(db.keyspace_with("k", KeyspaceOptions::default().key_length(4)).is_err());
+    keyspace.clear().unwrap();
+    db.keyspace_with("k", KeyspaceOptions::default().key_length(None)).unwrap();
+    assert_eq!(keyspace.get("ab").unwrap(), None);
 }
 
 #[test]

@@ -234,12 +234,44 @@ impl<E: Engine> Store<E> {
 pub fn run_on_open_store(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sample> {
     use Row::*;
     match round.row {
-        row if row.is_read() => reads::read(engine, model, round),
-        YcsbA | YcsbB | YcsbC | YcsbD | YcsbE | YcsbF => mixed::ycsb(engine, model, round),
-        InsertIfAbsent => mixed::insert_if_absent(engine, model, round),
+        row if row.is_read() => warm(engine, model, |model| reads::read(engine, model, round)),
+        YcsbA | YcsbB | YcsbC | YcsbD | YcsbE | YcsbF => {
+            warm(engine, model, |model| mixed::ycsb(engine, model, round))
+        }
+        InsertIfAbsent => {
+            warm(engine, model, |model| mixed::insert_if_absent(engine, model, round))
+        }
         TwoReadersAbsent | TwoReadersPresent => threads::two_readers(engine, model, round),
         BesideWriterAbsent | BesideWriterPresent => threads::beside_writer(engine, model, round),
         Synced1 | Synced8 => threads::synced_writers(engine, model, round),
         row => bail!("{} is not run in rounds", row.label()),
     }
+}
+
+/// Runs a round. If it had to go to the disk, because the system had taken pages out of its cache,
+/// the store is warmed and the round is run once more.
+fn warm(
+    engine: &impl Engine,
+    model: &mut Model,
+    run: impl Fn(&mut Model) -> Result<Sample>,
+) -> Result<Sample> {
+    const COLD_BYTES: f64 = 200e3;
+    let measure = |model: &mut Model| {
+        let before = os::bytes_read();
+        run(model).map(|sample| (sample, os::bytes_read() - before))
+    };
+    let (mut sample, mut disk_bytes) = measure(model)?;
+    if disk_bytes >= COLD_BYTES {
+        eprintln!(
+            "  note: a warm round read {:.1} MB from disk, and is run again",
+            disk_bytes / 1e6
+        );
+        engine.wait_until_idle()?;
+        load::verify(engine, model)?;
+        (sample, disk_bytes) = measure(model)?;
+    }
+    if disk_bytes >= COLD_BYTES {
+        eprintln!("  warning: it read {:.1} MB again: is memory short?", disk_bytes / 1e6);
+    }
+    Ok(sample)
 }

@@ -87,6 +87,7 @@ impl Engine for Rocksdb {
     }
 
     fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        stop_counting();
         Ok(self.db.put_opt(key, value, &self.write)?)
     }
 

@@ -7,7 +7,6 @@ use super::{Round, per_operation, time};
 use crate::data::Keys;
 use crate::engines::{Engine, Reader};
 use crate::model::{Digest, Model};
-use crate::os;
 use crate::plan::Row;
 use crate::results::Sample;
 
@@ -67,29 +66,11 @@ pub fn checked(expected: Digest, work: impl FnOnce(&mut Digest) -> Result<()>) -
     Ok(seconds)
 }
 
-/// Runs a round of a read row. If it had to go to the disk, because the system had taken pages out
-/// of its cache, the store is warmed and the round is run once more.
+/// Runs a read row in steps, each with new keys, until the round's time is used.
 pub fn read(engine: &impl Engine, model: &Model, round: &Round) -> Result<Sample> {
-    const COLD_BYTES: f64 = 200e3;
-    let (sample, disk_bytes) = read_once(engine, model, round)?;
-    if disk_bytes.is_nan() || disk_bytes < COLD_BYTES {
-        return Ok(sample);
-    }
-    eprintln!("  note: a warm round read {:.1} MB from disk, and is run again", disk_bytes / 1e6);
-    super::load::verify(engine, model)?;
-    let (sample, disk_bytes) = read_once(engine, model, round)?;
-    if disk_bytes >= COLD_BYTES {
-        eprintln!("  warning: it read {:.1} MB again: is memory short?", disk_bytes / 1e6);
-    }
-    Ok(sample)
-}
-
-/// Reads in steps, each with new keys, until the round's time is used. Also returns the bytes that
-/// came from the disk.
-fn read_once(engine: &impl Engine, model: &Model, round: &Round) -> Result<(Sample, f64)> {
     let (reader, random) = (&mut engine.reader()?, &mut round.random());
     let present = matches!(round.row, Row::GetPresent | Row::MultiGetPresent);
-    let (mut seconds, mut operations, read_before) = (0.0, 0, os::bytes_read());
+    let (mut seconds, mut operations) = (0.0, 0);
     while seconds < round.seconds {
         let (step_seconds, step_operations) = match round.row {
             Row::Seek => seek(reader, model, random)?,
@@ -106,7 +87,7 @@ fn read_once(engine: &impl Engine, model: &Model, round: &Round) -> Result<(Samp
         seconds += step_seconds;
         operations += step_operations;
     }
-    Ok((per_operation(seconds, operations), os::bytes_read() - read_before))
+    Ok(per_operation(seconds, operations))
 }
 
 fn seek(reader: &mut impl Reader, model: &Model, random: &mut SmallRng) -> Result<(f64, usize)> {
