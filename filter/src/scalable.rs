@@ -279,9 +279,10 @@ impl ScalableBloom {
             ensure(length <= rest.len() as u64, "they are cut short")?;
             let bloom = Bloom::from_bytes(rest.split_to(length as usize))?;
             let (capacity, target_rate) = settings.after(sub_filters.last());
-            // Every key that counts as new sets a bit, so no sub-filter has fewer. Without this
-            // check, a few bytes could claim a vast capacity, and the next insert would allocate it.
-            let sound = capacity <= 8 * length && bloom.keys() <= capacity;
+            // A key takes at least a bit, and at least log2(1 / rate). Without this check, a few
+            // bytes could claim a vast capacity, and the next insert would allocate it.
+            let least_bits = capacity as f64 * (-libm::log2(target_rate)).max(1.0);
+            let sound = least_bits <= 8.0 * length as f64 && bloom.keys() <= capacity;
             ensure(sound, "a sub-filter does not match its capacity")?;
             sub_filters.push(SubFilter { capacity, target_rate, bloom });
         }

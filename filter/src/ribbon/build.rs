@@ -148,14 +148,21 @@ impl Banding {
             banding.layers.push(Layer::after(&[], 1));
             banding.codes.push(BUMP_ALL);
         }
-        while keys.len() > LAST_LAYER_KEYS && banding.layers.len() < MAX_LAYERS - 1 {
+        while !keys.is_empty() {
+            let layers_left = MAX_LAYERS - banding.layers.len();
+            if layers_left == 0 {
+                return Err(Error::Invalid(format!(
+                    "these hashes are too alike to fit a Ribbon's {MAX_LAYERS} layers"
+                )));
+            }
+            let should_end = keys.len() <= LAST_LAYER_KEYS || layers_left == 1;
+            if should_end && banding.try_last_layer(&keys)? {
+                break;
+            }
             let slots = keys.len() as f64 * settings.effort.slots_per_key();
-            keys = banding.add_layer(&keys, slots as usize / BLOCK_SLOTS)?;
+            keys = banding.add_layer(&keys, (slots as usize / BLOCK_SLOTS).max(1))?;
             keys.iter_mut().for_each(|key| *key = Key::mix(*key).0);
             sort_distinct(&mut keys, threads)?;
-        }
-        if !keys.is_empty() {
-            banding.add_last_layer(&keys)?;
         }
         Ok(banding)
     }
@@ -197,10 +204,14 @@ impl Banding {
         Ok(bumped.concat())
     }
 
-    /// Adds the smallest layer that takes all of `keys`.
-    fn add_last_layer(&mut self, keys: &[u64]) -> Result<(), Error> {
+    /// Adds the smallest layer that takes all of `keys`, or returns false and adds none.
+    ///
+    /// Keys that crowd a layer with four slots for each may share a position at any size. Only
+    /// bumping them, which mixes them anew, can part them.
+    fn try_last_layer(&mut self, keys: &[u64]) -> Result<bool, Error> {
+        let most_blocks = 4 * keys.len() / BLOCK_SLOTS + 16;
         let mut blocks = (keys.len() / BLOCK_SLOTS).saturating_sub(REACH_BLOCKS).max(1);
-        loop {
+        while blocks <= most_blocks {
             let layer = Layer::after(&self.layers, blocks);
             let fitted = self.matrix.rows(slots_reached(layer))?.keep_if(|rows| {
                 let (codes, mut bumped) =
@@ -211,10 +222,11 @@ impl Banding {
             if fitted {
                 self.layers.push(layer);
                 self.codes.resize(layer.end_bucket(), 0);
-                return Ok(());
+                return Ok(true);
             }
             blocks += 1 + blocks / 16;
         }
+        Ok(false)
     }
 }
 

@@ -34,6 +34,23 @@ fn every_small_set_is_found() {
 }
 
 #[test]
+fn hashes_that_share_a_position_at_every_size_make_a_small_ribbon() {
+    // This undoes the Ribbon's mixing, so that its first layer sees the keys 0, 1, 2 and so on.
+    const MULTIPLIER: u64 = 0xD1B5_4A32_D192_ED03;
+    let inverse = (0..6).fold(1_u64, |guess, _| {
+        guess.wrapping_mul(2_u64.wrapping_sub(MULTIPLIER.wrapping_mul(guess)))
+    });
+    for keys in [64, 65, 100, 128, 129, 1_000_u64] {
+        let products = (0..keys).map(|key| key.wrapping_mul(inverse));
+        let stored: Vec<u64> = products.map(|product| product ^ product >> 32).collect();
+        let filter = Filter::build(Kind::Ribbon, stored.clone(), ONE_PERCENT).unwrap();
+        let filter = Filter::from_bytes(filter.to_bytes()).unwrap();
+        assert_eq!(maybes(filter.contains_hashes(&stored)), stored.len());
+        assert!(bits_per_key(&filter) < 40.0, "{keys}: {}", filter.size_bytes());
+    }
+}
+
+#[test]
 fn an_empty_filter_says_no_to_everything() {
     for kind in KINDS {
         for target in TARGETS {

@@ -132,11 +132,14 @@ fn crafted_bytes_with_a_good_checksum_never_panic() {
 
 #[test]
 fn a_small_scalable_filter_cannot_claim_a_vast_capacity() {
-    let mut crafted = scalable(10).to_bytes().to_vec();
-    crafted[26..34].copy_from_slice(&(1_u64 << 36).to_le_bytes());
-    reseal(&mut crafted);
-    let error = ScalableBloom::from_bytes(crafted.into()).unwrap_err();
-    assert_eq!(error, Error::Damaged("a sub-filter does not match its capacity"));
+    // It has a bit for each of 1,000 keys, but not the eight that its rate needs.
+    for capacity in [1_000, 1_u64 << 36] {
+        let mut crafted = scalable(10).to_bytes().to_vec();
+        crafted[26..34].copy_from_slice(&capacity.to_le_bytes());
+        reseal(&mut crafted);
+        let error = ScalableBloom::from_bytes(crafted.into()).unwrap_err();
+        assert_eq!(error, Error::Damaged("a sub-filter does not match its capacity"));
+    }
 }
 
 #[test]
