@@ -10,6 +10,9 @@ use crate::entrants::{Ask, Built, Entrant, count_true};
 /// Builds are repeated until they have taken in about this many keys, within the number of rounds.
 const KEYS_BUILT: usize = 30_000_000;
 
+/// Every entrant aims at a rate of 1% or less, so one that passes this is answering wrongly.
+const MAX_RATE: f64 = 0.03;
+
 /// How much to measure.
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -68,12 +71,12 @@ impl Plan {
             // Untimed, this also takes the caches back from the entrant before.
             false_positives[index] = (filter.one_by_one)(&absent);
             let time = |ask: &Ask| {
-                let cases = [(&absent, false_positives[index]), (&present, present.len())];
-                cases.map(|(hashes, right)| {
-                    let (maybes, time) = timed(hashes.len(), || ask(hashes));
-                    assert_eq!(maybes, right, "{} answered wrongly", entrants[index].0);
-                    time
-                })
+                timed_queries(
+                    entrants[index].0,
+                    [&absent[..], &present[..]],
+                    false_positives[index],
+                    ask,
+                )
             };
             let [a, b] = time(&filter.one_by_one);
             let [c, d] = filter.batched.as_ref().map_or([0.0; 2], time);
@@ -107,14 +110,18 @@ impl Plan {
             let batched = |keys: &[_]| -> usize {
                 keys.chunks(1024).map(|chunk| count_true(&filter.contains_many(chunk))).sum()
             };
+            // Asking by ready hash shares no hashing loop with the ways that are timed.
+            let false_positives =
+                asked[0].iter().filter(|key| filter.contains_hash(hash(&key[..]))).count();
             let time = |ask: &dyn Fn(&[[u8; 16]]) -> usize| {
-                let both = |_| asked.each_ref().map(|keys| timed(keys.len(), || ask(keys)).1);
+                let both =
+                    |_| timed_queries(name, [&asked[0][..], &asked[1][..]], false_positives, ask);
                 interleave(self.rounds, 1, both)[0]
             };
             Row {
                 name,
                 bits_per_key: filter.size_bytes() as f64 * 8.0 / self.keys as f64,
-                rate: one_by_one(&asked[0]) as f64 / self.queries as f64,
+                rate: false_positives as f64 / self.queries as f64,
                 build: builds[0][0],
                 one_by_one: time(&one_by_one),
                 batched: Some(time(&batched)),
@@ -122,6 +129,24 @@ impl Plan {
         };
         vec![row("Bloom, 1%, byte keys", &bloom), row("Ribbon, 1%, byte keys", &ribbon)]
     }
+}
+
+/// Times `ask` on absent keys and on present ones, and checks its answers: every present key is
+/// found, and the absent ones give the `false_positives` counted before, at a believable rate.
+fn timed_queries<K>(
+    name: &str,
+    [absent, present]: [&[K]; 2],
+    false_positives: usize,
+    ask: &dyn Fn(&[K]) -> usize,
+) -> [f64; 2] {
+    // The 10 allows for chance in a short run.
+    let most = MAX_RATE * absent.len() as f64 + 10.0;
+    assert!(false_positives as f64 <= most, "{name} gave {false_positives} false positives");
+    [(absent, false_positives), (present, present.len())].map(|(keys, right)| {
+        let (maybes, time) = timed(keys.len(), || ask(keys));
+        assert_eq!(maybes, right, "{name} answered wrongly");
+        time
+    })
 }
 
 /// What `work` returns, and the nanoseconds that it took for each of `items`.
