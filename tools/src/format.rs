@@ -146,6 +146,11 @@ impl KeyFormat {
         Ok(key)
     }
 
+    /// Whether a key that was read in this format looks like a digest.
+    pub(crate) fn is_digest(self, key: &[u8]) -> bool {
+        self.keys == Encoding::Hex && digest_name(key.len()).is_some() && !is_text(key)
+    }
+
     /// Refuses a key of the wrong length, which could never be found.
     #[inline]
     pub fn check_key(self, key: &[u8]) -> Result<()> {
@@ -184,6 +189,22 @@ pub(crate) fn digest_name(length: usize) -> Option<&'static str> {
         64 => "SHA-512",
         _ => return None,
     })
+}
+
+/// Whether `key` is text. Text that was printed in hex is no digest, whatever its length.
+pub(crate) fn is_text(key: &[u8]) -> bool {
+    let is_ordinary = |character: char| !character.is_control() || character.is_ascii_whitespace();
+    str::from_utf8(key).is_ok_and(|text| text.chars().all(is_ordinary))
+}
+
+/// Refuses digests that were read as hex, if they are meant for a list of text keys.
+pub(crate) fn refuse_digests_among_text(remembered: Option<KeyFormat>) -> Result<()> {
+    if remembered.is_some_and(|format| format.keys == Encoding::Text) {
+        bail!(
+            "the keys here were loaded as text, so hex digests would never match them; keep digests in a list of their own"
+        );
+    }
+    Ok(())
 }
 
 /// `text` without any `0x`.

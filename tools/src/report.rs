@@ -106,7 +106,9 @@ impl fmt::Display for Columns {
         for row in &self.rows {
             let cells =
                 row.iter().zip(&widths).zip(&self.right_aligned).map(|((cell, &width), &right)| {
-                    if right { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+                    // A width in a format string may not pass 65,535, and a key in hex can.
+                    let padding = " ".repeat(width - cell.chars().count());
+                    if right { format!("{padding}{cell}") } else { format!("{cell}{padding}") }
                 });
             writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }
@@ -117,6 +119,13 @@ impl fmt::Display for Columns {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_column_may_have_any_width() {
+        let (mut columns, wide) = (Columns::new(&[">a", "b"]), "x".repeat(70_000));
+        columns.row(&[&wide, &"y"]);
+        assert_eq!(columns.to_string(), format!("{}a  b\n{wide}  y\n", " ".repeat(69_999)));
+    }
 
     #[test]
     fn small_percentages_keep_their_digits() {

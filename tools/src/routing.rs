@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use skipstone_shard::{Plan, PlanReport, Routing};
 
@@ -52,6 +52,9 @@ pub(crate) struct PlanArgs {
     /// A scheme to measure beside the usual ones, in the form that `load --scheme` takes
     #[arg(long, value_name = "S")]
     scheme: Vec<String>,
+    /// What each --scheme becomes, such as new boundaries [default: the same scheme, resized]
+    #[arg(long, value_name = "S", requires = "scheme")]
+    to_scheme: Option<String>,
     #[command(flatten)]
     json: JsonFlag,
     #[command(flatten)]
@@ -62,7 +65,13 @@ pub(crate) fn plan(args: PlanArgs, out: &mut Output) -> Result<Status> {
     let mut plan = Plan::new(args.from, args.to)?;
     for scheme in &args.scheme {
         let before = Routing::parse(scheme, args.from)?;
-        let after = before.resized(args.to)?;
+        let after = match &args.to_scheme {
+            Some(next) => Routing::parse(next, args.to)?,
+            // Ranges have no resizing. Those of digests are cut afresh.
+            None if before.boundaries().is_some() => Routing::parse(scheme, args.to)
+                .context("give the boundaries afterwards with --to-scheme")?,
+            None => before.resized(args.to)?,
+        };
         plan = plan.with(scheme, before, after);
     }
     let mut reader = KeyReader::open(args.file.as_slice(), &args.key_file, None)?;

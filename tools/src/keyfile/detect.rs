@@ -12,10 +12,10 @@ use super::args::{Column, KeyFileArgs};
 use super::cells::{Cells, Separator};
 use super::table::{Table, has_comment_mark};
 use crate::escape::quoted;
-use crate::format::{Encoding, digest_name, hex_digits};
+use crate::format::{Encoding, digest_name, hex_digits, is_text};
 
 /// How many rows are looked at.
-const SAMPLE_ROWS: usize = 200;
+pub(super) const SAMPLE_ROWS: usize = 200;
 
 /// In order of preference. The last two are common inside text, so they count for less.
 const SEPARATORS: [Separator; 7] = [
@@ -27,6 +27,11 @@ const SEPARATORS: [Separator; 7] = [
     Separator::Byte(b':'),
     Separator::Blanks,
 ];
+
+/// Whether the separator is one of those that are common inside text.
+fn is_loose(separator: Separator) -> bool {
+    SEPARATORS[5..].contains(&separator)
+}
 
 /// The first lines of a file, and what the user said about it.
 pub(super) struct Detector<'a> {
@@ -67,18 +72,18 @@ impl Detector<'_> {
         self.rows(table).filter(|(_, cells)| table.fits(cells)).count()
     }
 
-    /// The length in bytes of the digests in the key column, if at least half its cells are such.
+    /// The commonest length in bytes of the digests in the key column, if at least half its cells
+    /// are digests of any kind.
     pub fn digest_length(&self, table: &Table) -> Option<usize> {
         let rows: Vec<_> = self.rows(table).map(|(_, cells)| cells).collect();
         let keys = rows.iter().filter_map(|cells| hex_digits(cells.get(table.key_column)?));
-        // Text keys that were printed in hex are no digests, whatever their length.
-        let is_text = |digits: &[u8]| const_hex::decode(digits).is_ok_and(|key| is_printable(&key));
-        if keys.clone().all(is_text) {
+        if keys.clone().all(|digits| const_hex::decode(digits).is_ok_and(|key| is_text(&key))) {
             return None;
         }
         let lengths =
             keys.map(|digits| digits.len() / 2).filter(|&length| digest_name(length).is_some());
-        most_common(lengths).filter(|&(_, count)| 2 * count >= rows.len()).map(|(length, _)| length)
+        let are_most = 2 * lengths.clone().count() >= rows.len();
+        most_common(lengths).filter(|_| are_most).map(|(length, _)| length)
     }
 
     fn separators(&self) -> Vec<Separator> {
@@ -100,7 +105,7 @@ impl Detector<'_> {
             .into_iter()
             .filter(is_believable)
             .min_by_key(|table| Reverse(self.count_fitting(table)));
-        let Some(table) = best.or_else(|| self.headers(Separator::None).next()) else {
+        let Some(table) = self.or_one_column(best) else {
             if self.head.iter().all(|line| has_comment_mark(line) || line.trim_ascii().is_empty()) {
                 return Ok(self.unheaded(Separator::None));
             }
@@ -118,6 +123,28 @@ impl Detector<'_> {
         }
         self.check_lines_above_header(&table)?;
         Ok(table)
+    }
+
+    /// Chooses between the best table of several columns and a header that is the name alone. In a
+    /// list of passwords under `password`, the line `password 123` is a row.
+    fn or_one_column(&mut self, wide: Option<Table>) -> Option<Table> {
+        let narrow = self.headers(Separator::None).next();
+        match (narrow, wide) {
+            (Some(narrow), Some(wide))
+                if self.args.separator.is_none()
+                    && narrow.lines_above < wide.lines_above
+                    && self.count_fitting(&narrow) > 0 =>
+            {
+                let (chosen, other) =
+                    if is_loose(wide.separator) { (narrow, wide) } else { (wide, narrow) };
+                self.notes.push(format!(
+                    "took line {} for the header, although line {} also names the column; see --separator",
+                    chosen.lines_above, other.lines_above
+                ));
+                Some(chosen)
+            }
+            (narrow, wide) => wide.or(narrow),
+        }
     }
 
     /// A table for each of the first lines that names the wanted columns.
@@ -186,7 +213,7 @@ impl Detector<'_> {
         let mut table = match (self.args.separator, self.keys) {
             (Some(separator), _) => self.unheaded(separator),
             _ if !self.args.has_columns() => self.unheaded(Separator::None),
-            (None, Encoding::Hex) => self.best_for_hex(),
+            (None, Encoding::Hex) => self.best_for_hex()?,
             (None, Encoding::Text) => self.best_for_text()?,
         };
         match self.keys {
@@ -222,13 +249,43 @@ impl Detector<'_> {
         }
     }
 
-    fn best_for_hex(&self) -> Table {
+    fn best_for_hex(&self) -> Result<Table> {
         let tables = SEPARATORS.map(|separator| self.unheaded(separator));
         // If nothing fits, the separator that gives enough columns makes for the clearest error.
         let score = |table: &Table| {
             (self.count_fitting(table), table.width >= table.columns_needed().max(2))
         };
-        tables.into_iter().min_by_key(|table| Reverse(score(table))).expect("there are separators")
+        let best = tables.into_iter().min_by_key(|table| Reverse(score(table)));
+        let table = best.expect("there are separators");
+        if is_loose(table.separator) {
+            self.refuse_grouped_digits(&table)?;
+        }
+        Ok(table)
+    }
+
+    /// `AA:BB:CC` and `AAAA BBBB` split into columns of good hex, but each is one key.
+    fn refuse_grouped_digits(&self, table: &Table) -> Result<()> {
+        let is_grouped = |cells: &Cells| {
+            let digits = cells.get(table.key_column).map_or(0, <[u8]>::len);
+            // The last group runs on into the next column, as in `CC,name`.
+            let words = cells
+                .iter()
+                .filter_map(|cell| cell.split(|byte| !byte.is_ascii_alphanumeric()).next());
+            let groups = words.filter(|word| word.len() == digits && hex_digits(word).is_some());
+            digits <= 4 && groups.count() > 1
+        };
+        let grouped: Vec<_> =
+            self.rows(table).filter(|(_, cells)| table.fits(cells) && is_grouped(cells)).collect();
+        if 2 * grouped.len() > self.count_fitting(table) {
+            let (index, separator) = (grouped[0].0, table.separator);
+            bail!(
+                "line {}: {} seems to have {separator} between the digits of one key; \
+                 write the digits together, or say --separator if these are columns",
+                index + 1,
+                quoted(self.head[index])
+            );
+        }
+        Ok(())
     }
 
     fn best_for_text(&mut self) -> Result<Table> {
@@ -325,16 +382,12 @@ fn header_cells(line: &[u8], separator: Separator) -> Cells {
 }
 
 /// The commonest number and how often it occurs. Of equals, the largest.
-fn most_common(numbers: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
+pub(super) fn most_common(numbers: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
     let mut counts = BTreeMap::new();
     for number in numbers {
         *counts.entry(number).or_insert(0) += 1;
     }
     counts.into_iter().max_by_key(|&(_, count)| count)
-}
-
-fn is_printable(bytes: &[u8]) -> bool {
-    bytes.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
 fn contains(line: &[u8], text: &[u8]) -> bool {

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::args::KeyFileArgs;
-use super::detect::Detector;
+use super::cells::{Cells, Separator};
+use super::detect::{Detector, SAMPLE_ROWS, most_common};
 use super::source;
 use crate::format::{Encoding, digest_name};
 use crate::output::note;
@@ -34,6 +35,9 @@ impl Doubts {
         }
         if key.starts_with(b"# ") {
             self.voice(line, "is a key, although it starts with #; --key-column 1 skips comments");
+        }
+        if memchr::memchr(b'\r', key).is_some() {
+            self.voice(line, "has a carriage return inside its key, and it is kept as part of it");
         }
         if !key.is_ascii() && str::from_utf8(key).is_err() {
             self.voice(line, "is not UTF-8, and is taken byte for byte; see --encoding");
@@ -85,16 +89,27 @@ pub(super) fn refuse_likely_misreading(
         );
     }
     let rows: Vec<_> =
-        head.iter().filter(|line| !line.is_empty() && !line.starts_with(b"#")).collect();
+        head.iter().copied().filter(|line| !line.is_empty() && !line.starts_with(b"#")).collect();
     let marks: &[u8] = if source::is_named_as_table(path) { b"\t,;|\"" } else { b"\t" };
     if 2 * rows.iter().filter(|line| line.iter().any(|byte| marks.contains(byte))).count()
         > rows.len()
+        || have_even_columns(&rows)
     {
         bail!(
             "this looks like a table; choose a column with --key-column, or say --keys text for whole lines"
         );
     }
     Ok(())
+}
+
+/// Whether some separator cuts nearly all of several rows, a title aside, into equally many columns.
+fn have_even_columns(rows: &[&[u8]]) -> bool {
+    let rows = &rows[..rows.len().min(SAMPLE_ROWS)];
+    b",;|".iter().any(|&mark| {
+        let widths = rows.iter().map(|row| Cells::of(row, Separator::Byte(mark)).len());
+        most_common(widths)
+            .is_some_and(|(width, count)| width > 1 && count > 1 && 4 * count >= 3 * rows.len())
+    })
 }
 
 /// The kind of digest that the keys would be, if they were read as hex.

@@ -8,11 +8,11 @@ use super::args::KeyFileArgs;
 use super::cells::{Cells, Separator};
 use super::detect::Detector;
 use super::doubts::{Doubts, digests_in, refuse_binary, refuse_likely_misreading};
-use super::lines::Lines;
+use super::lines::{Lines, MIXED_LINE_ENDS, refuse_hidden_row};
 use super::table::Table;
 use super::{Row, source};
 use crate::escape::quoted;
-use crate::format::{Encoding, KeyFormat, decode_hex};
+use crate::format::{Encoding, KeyFormat, decode_hex, refuse_digests_among_text};
 use crate::output::note;
 use crate::progress::Progress;
 
@@ -34,6 +34,7 @@ pub(super) struct KeyFile {
     doubts: Doubts,
     /// False if the keys' length is only what this file's first lines suggest.
     length_was_known: bool,
+    is_transcoded: bool,
 }
 
 impl KeyFile {
@@ -45,7 +46,8 @@ impl KeyFile {
         progress: &Progress,
     ) -> Result<Self> {
         let name = source::name(path);
-        let lines = Lines::new(source::open(path, args.encoding, progress)?)?;
+        let (input, is_transcoded) = source::open(path, args.encoding, progress)?;
+        let lines = Lines::new(input)?;
         let head = lines.head();
         let mut format = args.encodings.for_input(known)?;
         if args.value_column.is_some() {
@@ -64,8 +66,13 @@ impl KeyFile {
         if format.keys == Encoding::Hex || args.has_columns() {
             let mut detector = Detector { head: &head, args, keys: format.keys, notes: Vec::new() };
             let found = detector.table()?;
-            if format.keys == Encoding::Hex && !length_was_known && !args.any_length {
-                format.key_length = detector.digest_length(&found);
+            if format.keys == Encoding::Hex
+                && let Some(length) = detector.digest_length(&found)
+            {
+                refuse_digests_among_text(known)?;
+                if !args.any_length {
+                    format.key_length.get_or_insert(length);
+                }
             }
             detector.notes.iter().for_each(|text| note(format_args!("{name}: {text}")));
             table = Some(found);
@@ -83,6 +90,7 @@ impl KeyFile {
             value,
             doubts,
             length_was_known,
+            is_transcoded,
         })
     }
 
@@ -90,9 +98,7 @@ impl KeyFile {
     pub fn advance(&mut self) -> Result<bool> {
         while self.lines.advance()? {
             self.line_number = self.lines.number();
-            let is_row =
-                if self.table.is_some() { self.read_cells() } else { self.read_whole_line() };
-            if is_row.with_context(|| format!("line {}", self.line_number))? {
+            if self.read_row().with_context(|| format!("line {}", self.line_number))? {
                 return Ok(true);
             }
         }
@@ -105,10 +111,25 @@ impl KeyFile {
         Row { key: if self.table.is_some() { &self.key } else { line }, value: &self.value, line }
     }
 
+    /// False if the current line is not a row.
+    fn read_row(&mut self) -> Result<bool> {
+        let is_row = if self.table.is_some() { self.read_cells() } else { self.read_whole_line() }?;
+        if is_row && self.is_transcoded {
+            let Row { key, value, .. } = self.row();
+            refuse_lost_characters(key, self.format.keys)?;
+            refuse_lost_characters(value, self.format.values.unwrap_or_default())
+                .context("the value")?;
+        }
+        Ok(is_row)
+    }
+
     fn read_whole_line(&mut self) -> Result<bool> {
         let line = self.lines.line();
         if line.is_empty() {
             return Ok(false);
+        }
+        if memchr::memchr(b'\n', line).is_some() {
+            bail!(MIXED_LINE_ENDS);
         }
         self.doubts.about_text_key(self.line_number, line);
         self.format.check_key(line)?;
@@ -118,6 +139,7 @@ impl KeyFile {
     fn read_cells(&mut self) -> Result<bool> {
         let table = self.table.as_ref().expect("only tables have cells");
         let line = self.lines.line();
+        refuse_hidden_row(line)?;
         if self.line_number <= table.lines_above as u64 {
             return Ok(false);
         }
@@ -137,6 +159,7 @@ impl KeyFile {
             if self.lines.number() - self.line_number >= MAX_LINES_IN_ROW || !self.lines.extend()? {
                 bail!("a quote is opened and never closed");
             }
+            refuse_hidden_row(self.lines.line())?;
         }
         if self.cells.filled_len() == 0 {
             return Ok(false);
@@ -177,6 +200,17 @@ fn decode(cell: &[u8], encoding: Encoding, into: &mut Vec<u8>) -> Result<()> {
             )
         }
         Encoding::Text => cell.clone_into(into),
+    }
+    Ok(())
+}
+
+/// The decoder turns all malformed bytes into one character, so different keys would become one.
+fn refuse_lost_characters(text: &[u8], encoding: Encoding) -> Result<()> {
+    if encoding == Encoding::Text && memchr::memmem::find(text, "\u{fffd}".as_bytes()).is_some() {
+        bail!(
+            "{} has bytes that are not valid in the file's encoding; see --encoding",
+            quoted(text)
+        );
     }
     Ok(())
 }

@@ -18,6 +18,9 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// Files joined with `cat` have one of these at the start of each part.
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+pub(super) const MIXED_LINE_ENDS: &str =
+    "the file mixes CR and LF line ends, so this line may be two; save it with one kind";
+
 pub(super) struct Lines {
     input: Box<dyn Read>,
     buffer: Vec<u8>,
@@ -47,9 +50,12 @@ impl Lines {
         while !lines.at_end && memchr::memchr2(b'\n', b'\r', &lines.buffer).is_none() {
             lines.fill()?;
         }
-        // Excel for Mac ends lines with a carriage return alone.
+        // Excel for Mac ends lines with a carriage return alone, and breaks a cell with a line feed.
         let body = lines.buffer.strip_suffix(b"\n").unwrap_or(&lines.buffer);
-        if memchr(b'\n', body).is_none() && memchr(b'\r', tidy(body)).is_some() {
+        let has_only_returns = memchr(b'\n', body).is_none() && memchr(b'\r', tidy(body)).is_some();
+        if has_only_returns
+            || lone_returns(&lines.buffer) > memchr::memchr_iter(b'\n', &lines.buffer).count()
+        {
             lines.terminator = b'\r';
         }
         Ok(lines)
@@ -122,7 +128,28 @@ impl Lines {
     }
 }
 
+/// Counts the carriage returns that end a line by themselves. One before a separator is only
+/// padding, which `paste` leaves when it joins CRLF files.
+fn lone_returns(text: &[u8]) -> usize {
+    let is_lone = |at: &usize| text.get(at + 1).is_none_or(|next| !b"\r\n\t,;".contains(next));
+    memchr::memchr_iter(b'\r', text).filter(is_lone).count()
+}
+
+/// Refuses a table's row that has a line end outside quotes, since the next row hides behind it.
+#[inline]
+pub(super) fn refuse_hidden_row(row: &[u8]) -> Result<()> {
+    let has_end = |text: &[u8]| text.contains(&b'\n') || lone_returns(text) > 0;
+    if memchr::memchr2(b'\n', b'\r', row).is_some()
+        && row.split(|&byte| byte == b'"').step_by(2).any(has_end)
+    {
+        bail!(MIXED_LINE_ENDS);
+    }
+    Ok(())
+}
+
 fn tidy(mut line: &[u8]) -> &[u8] {
+    // Where a carriage return ends lines, a CRLF leaves its second half here.
+    line = line.strip_prefix(b"\n").unwrap_or(line);
     while let [rest @ .., b'\r' | b'\n'] = line {
         line = rest;
     }

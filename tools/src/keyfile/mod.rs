@@ -39,6 +39,9 @@ pub struct Row<'a> {
     pub line: &'a [u8],
 }
 
+/// Says why a key cannot be used, if it can't.
+type KeyRule = Box<dyn Fn(&[u8]) -> Result<()>>;
+
 /// Reads the rows of several key files in turn, with a progress bar on a terminal.
 pub struct KeyReader {
     args: KeyFileArgs,
@@ -48,6 +51,7 @@ pub struct KeyReader {
     /// Whether `file` stands on a row that has not been handed out.
     row_is_fresh: bool,
     format: Option<KeyFormat>,
+    rule: Option<KeyRule>,
     progress: Progress,
 }
 
@@ -82,11 +86,17 @@ impl KeyReader {
             file: None,
             row_is_fresh: false,
             format: remembered,
+            rule: None,
             progress,
         };
         reader.open_next_with_keys()?;
         reader.row_is_fresh = true;
         Ok(reader)
+    }
+
+    /// Makes a key that `rule` refuses an error at its line, before it is lost in a batch.
+    pub(crate) fn with_rule(self, rule: impl Fn(&[u8]) -> Result<()> + 'static) -> Self {
+        Self { rule: Some(Box::new(rule)), ..self }
     }
 
     /// The format to remember for these keys. `None` if there are no keys and none was remembered.
@@ -107,7 +117,11 @@ impl KeyReader {
         {
             self.open_next_with_keys()?;
         }
-        Ok(self.file.as_ref().map(KeyFile::row))
+        let row = self.file.as_ref().map(KeyFile::row);
+        if let (Some(row), Some(rule)) = (row, &self.rule) {
+            rule(row.key).with_context(|| self.position())?;
+        }
+        Ok(row)
     }
 
     /// The file and line of the last row, as context for an error that the row causes later on.

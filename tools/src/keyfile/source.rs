@@ -39,21 +39,28 @@ pub(super) fn is_named_as_table(path: &Path) -> bool {
 }
 
 /// Opens the input. With no byte order mark and no `encoding`, its bytes pass through unchanged.
+///
+/// The flag says that they do not, and so that U+FFFD stands for any that could not be decoded.
 pub(super) fn open(
     path: &Path,
     encoding: Option<&'static encoding_rs::Encoding>,
     progress: &Progress,
-) -> Result<Box<dyn Read>> {
+) -> Result<(Box<dyn Read>, bool)> {
     let raw: Box<dyn Read> =
         if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let raw = progress.count_reads(raw);
     let extension = path.extension().map(|extension| extension.to_ascii_lowercase());
-    let plain: Box<dyn Read> = match extension.as_ref().and_then(|extension| extension.to_str()) {
+    let mut plain: Box<dyn Read> = match extension.as_ref().and_then(|extension| extension.to_str())
+    {
         Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(raw)),
         Some("zst") => Box::new(zstd::Decoder::new(raw)?),
         _ => Box::new(raw),
     };
+    // Two bytes hold a UTF-16 mark, and not the UTF-8 one, which changes nothing.
+    let mut start = Vec::new();
+    plain.by_ref().take(2).read_to_end(&mut start)?;
+    let is_transcoded = encoding.is_some() || encoding_rs::Encoding::for_bom(&start).is_some();
     let mut decoder = DecodeReaderBytesBuilder::new();
     decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
-    Ok(Box::new(decoder.build(plain)))
+    Ok((Box::new(decoder.build(io::Cursor::new(start).chain(plain))), is_transcoded))
 }

@@ -13,6 +13,9 @@ use super::tables::TableArgs;
 use crate::output::{Output, Status};
 use crate::report::Columns;
 
+/// How much of a value a row shows. `--json` has all of it.
+const VALUE_CHARACTERS: usize = 100;
+
 pub(super) fn run(key: &OsStr, args: &TableArgs, out: &mut Output) -> Result<Status> {
     let mut tables = args.open()?;
     tables.keep_where_valid(|format| format.decode_key(key).map(drop))?;
@@ -31,7 +34,8 @@ pub(super) fn run(key: &OsStr, args: &TableArgs, out: &mut Output) -> Result<Sta
         let maybe = table.may_contain(hash)?;
         let found = table.get(&key, hash, |entry| {
             let newest = entry.versions().next().expect("an entry has a version");
-            (version_text(newest, source).join(" "), version_json(newest, source))
+            let words: Vec<_> = version_text(newest, source).into_iter().map(shortened).collect();
+            (words.join(" "), version_json(newest, source))
         })?;
         ensure!(
             maybe || found.is_none(),
@@ -64,4 +68,11 @@ pub(super) fn run(key: &OsStr, args: &TableArgs, out: &mut Output) -> Result<Sta
         tables.range_deletes.iter().try_for_each(|delete| writeln!(out, "{delete}"))?;
     }
     Ok(tables.status_having_found(is_anywhere))
+}
+
+fn shortened(text: String) -> String {
+    match text.char_indices().nth(VALUE_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
 }

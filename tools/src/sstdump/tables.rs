@@ -1,5 +1,7 @@
 //! From the paths on the command line to open tables, and the tally of what could not be read.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,6 +34,7 @@ pub(super) struct TableArgs {
 }
 
 /// Where a table comes from, and how to show its keys.
+#[derive(Clone)]
 pub(super) struct Source {
     /// Its path, safe to print.
     pub name: String,
@@ -42,6 +45,7 @@ pub(super) struct Source {
     pub base_seq: u64,
 }
 
+#[derive(Clone)]
 struct Place {
     keyspace: String,
     partition: usize,
@@ -55,6 +59,10 @@ pub(super) struct RangeDelete {
     listing: RangeDeleteListing,
 }
 
+/// For each folder, the tables that its manifest lists, by file name. Listing a store opens all its
+/// tables, so it must not be done again for each of `store/*.sst`.
+type Folders = HashMap<PathBuf, HashMap<OsString, Source>>;
+
 /// The tables that a command works on.
 #[derive(Default)]
 pub(super) struct Tables {
@@ -66,10 +74,10 @@ pub(super) struct Tables {
 
 impl TableArgs {
     pub fn open(&self) -> Result<Tables> {
-        let mut tables = Tables::default();
+        let (mut tables, mut folders) = (Tables::default(), Folders::new());
         for path in &self.path {
             if !path.metadata().with_context(|| path.display().to_string())?.is_dir() {
-                self.add_file(path, &mut tables);
+                self.add_file(path, &mut folders, &mut tables);
                 continue;
             }
             match inspect::list(path) {
@@ -108,18 +116,27 @@ impl TableArgs {
     }
 
     /// A table that lies in its store is shown as that store shows it.
-    fn add_file(&self, path: &Path, tables: &mut Tables) {
+    fn add_file(&self, path: &Path, folders: &mut Folders, tables: &mut Tables) {
         let folder =
             path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+        let sources = folders.entry(folder.to_owned()).or_insert_with(|| self.sources_in(folder));
         let mut source = self.unlisted(path);
-        for keyspace in inspect::list(folder).map(|listing| listing.keyspaces).unwrap_or_default() {
-            if let Some(listed) =
-                keyspace.tables.iter().find(|listed| listed.path.file_name() == path.file_name())
-            {
-                source = Source { name: source.name, ..self.listed(&keyspace, listed) };
-            }
+        if let Some(listed) = path.file_name().and_then(|name| sources.get(name)) {
+            source = Source { name: source.name, ..listed.clone() };
         }
         tables.add(source, inspect::open_table(path));
+    }
+
+    /// Empty if the folder is no store, or a damaged one.
+    fn sources_in(&self, folder: &Path) -> HashMap<OsString, Source> {
+        let mut sources = HashMap::new();
+        for keyspace in inspect::list(folder).map(|listing| listing.keyspaces).unwrap_or_default() {
+            for listed in &keyspace.tables {
+                let name = listed.path.file_name().unwrap_or_default();
+                sources.insert(name.to_owned(), self.listed(&keyspace, listed));
+            }
+        }
+        sources
     }
 
     fn add_store(&self, path: &Path, mut listing: Listing, tables: &mut Tables) -> Result<()> {

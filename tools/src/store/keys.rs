@@ -10,8 +10,8 @@ use skipstone::KeyspaceOptions;
 
 use super::{KeyspaceArgs, Opened};
 use crate::check::{self, CheckArgs};
-use crate::format::{Encoding, EncodingArgs, KeyFormat};
-use crate::keyfile::{KeyFileArgs, KeyReader};
+use crate::format::{Encoding, EncodingArgs, KeyFormat, refuse_digests_among_text};
+use crate::keyfile::KeyFileArgs;
 use crate::output::{JsonFlag, Output, Status, note};
 
 const CHECK_EXAMPLES: &str = "\
@@ -42,7 +42,7 @@ pub(crate) fn check(args: StoreCheckArgs, out: &mut Output) -> Result<Status> {
         note("the keyspace holds no keys");
     }
     let values = args.key_file.encodings.for_output(opened.remembered()).values.unwrap_or_default();
-    let reader = KeyReader::open(args.file.as_slice(), &args.key_file, opened.remembered())?;
+    let reader = opened.read_keys(args.file.as_slice(), &args.key_file)?;
     if args.with_values {
         check::check(reader, args.check, values, out, |keys| Ok(keyspace.multi_get(keys)?))
     } else {
@@ -77,7 +77,7 @@ pub(crate) struct GetArgs {
     #[command(flatten)]
     key: KeyArgs,
     /// Show the key's slot and partition, each table's verdict, and each seek
-    #[arg(long, conflicts_with = "wanted")]
+    #[arg(long)]
     explain: bool,
     #[command(flatten)]
     json: JsonFlag,
@@ -87,12 +87,21 @@ pub(crate) fn get(args: GetArgs, out: &mut Output) -> Result<Status> {
     let opened = args.key.keyspace.open_to_read()?;
     let (key, format) = args.key.decode(opened.remembered())?;
     let values = format.values.unwrap_or_default();
-    if args.explain {
-        writeln!(out, "{}", crate::report::explain(&opened.keyspace, &key, format.keys)?)?;
+    let explain = || crate::report::explain(&opened.keyspace, &key, format.keys);
+    if args.explain && !args.json.wanted {
+        writeln!(out, "{}", explain()?)?;
     }
     let value = opened.keyspace.get(&key)?;
+    if value.is_none() && format.is_digest(&key) {
+        refuse_digests_among_text(opened.remembered())?;
+    }
     if args.json.wanted {
-        out.json(&json!({"key": format.keys.json(&key), "value": value.as_ref().map(|value| values.json(value))}))?;
+        let value = value.as_ref().map(|value| values.json(value));
+        let mut report = json!({"key": format.keys.json(&key), "value": value});
+        if args.explain {
+            report["explanation"] = serde_json::to_value(explain()?)?;
+        }
+        out.json(&report)?;
     } else if let Some(value) = value.as_ref().filter(|value| !(args.explain && value.is_empty())) {
         out.bytes(value, values)?;
         writeln!(out)?;
@@ -122,6 +131,10 @@ pub(crate) fn put(args: PutArgs) -> Result<Status> {
         if !value.is_empty() {
             format.values.get_or_insert(Encoding::Text);
         }
+        if format.is_digest(&key) {
+            refuse_digests_among_text(destination.remembered())?;
+            format.key_length = Some(key.len());
+        }
         let keyspace = destination.open(KeyspaceOptions::default(), Some(format))?;
         match args.ttl {
             Some(ttl) => keyspace.insert_with_ttl(key, value, ttl)?,
@@ -133,11 +146,14 @@ pub(crate) fn put(args: PutArgs) -> Result<Status> {
 
 pub(crate) fn delete(args: KeyArgs) -> Result<Status> {
     let opened = args.keyspace.open_to_change()?;
-    let (key, _) = args.decode(opened.remembered())?;
+    let (key, format) = args.decode(opened.remembered())?;
     let was_there = opened.keyspace.contains_key(&key)?;
     if was_there {
         opened.keyspace.remove(&key)?;
     } else {
+        if format.is_digest(&key) {
+            refuse_digests_among_text(opened.remembered())?;
+        }
         note("there is no such key");
     }
     opened.db.close()?;

@@ -18,6 +18,7 @@ use skipstone::{Builder, Db, Keyspace, KeyspaceOptions};
 use crate::cleanup::Provisional;
 use crate::escape::quoted;
 use crate::format::KeyFormat;
+use crate::keyfile::{KeyFileArgs, KeyReader};
 
 /// Which store, and how much memory it may use.
 #[derive(clap::Args)]
@@ -109,6 +110,16 @@ struct Opened {
 impl Opened {
     fn remembered(&self) -> Option<KeyFormat> {
         KeyFormat::from_metadata(&self.keyspace.config().metadata)
+    }
+
+    /// Opens keys to look up here. One that the keyspace would refuse is an error at its line.
+    fn read_keys(&self, paths: &[PathBuf], args: &KeyFileArgs) -> Result<KeyReader> {
+        let (routing, key_length) = (self.keyspace.routing(), self.keyspace.config().key_length);
+        let format = KeyFormat { key_length, ..KeyFormat::default() };
+        Ok(KeyReader::open(paths, args, self.remembered())?.with_rule(move |key| {
+            format.check_key(key)?;
+            Ok(routing.check_key(key)?)
+        }))
     }
 }
 

@@ -1,4 +1,5 @@
-//! `skipstone scan`: keys in order, in a form that `skipstone load` reads back without loss.
+//! `skipstone scan`: keys in order, in a form that `skipstone load` reads back without loss, given
+//! the same `--keys` and `--values`.
 
 use std::io::Write;
 use std::ops::Bound;
@@ -15,10 +16,11 @@ use crate::output::{Output, Status};
 
 const EXAMPLES: &str = "\
 Each line is a key and, unless the keyspace is a list of keys alone, a tab and the value.
+To load it back, name the columns, and say --keys and --values as they are printed here.
 
 Examples:
   skipstone scan seen --prefix 5ba --count
-  skipstone scan old | skipstone load new --key-column 1 --value-column 2";
+  skipstone scan old | skipstone load new --keys text --key-column 1 --value-column 2";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -11,7 +11,7 @@ use skipstone_shard::SCHEME_HELP;
 
 use super::KeyspaceArgs;
 use crate::cleanup::Provisional;
-use crate::format::KeyFormat;
+use crate::format::{Encoding, KeyFormat};
 use crate::output::{JsonFlag, Output, Status};
 use crate::progress::Progress;
 use crate::report::{plural, size};
@@ -52,15 +52,23 @@ impl SchemeArgs {
                 self.partitions,
             )?));
         };
-        // Resharding leaves slots in other places than a fresh map would, so equality is too strict.
-        let agrees = |wanted: Routing| {
-            wanted.to_string() == current.to_string() && wanted.boundaries() == current.boundaries()
-        };
-        if !agrees(self.routing(&current)?) {
+        if !agrees(&self.routing(&current)?, &current) {
             bail!("the keyspace exists, with {current}; to change that, use `skipstone reshard`");
         }
         Ok(options)
     }
+}
+
+/// Whether `current` is what was asked for. Resharding leaves slots and splits in other places than
+/// a fresh routing has them, so only a mapping table, which names places, must be equal.
+fn agrees(wanted: &Routing, current: &Routing) -> bool {
+    let unpinned = |slots| Routing::slots_with_count(slots, wanted.partitions()).ok();
+    if wanted.slot_count().and_then(unpinned).is_some_and(|plain| plain != *wanted) {
+        return wanted == current;
+    }
+    wanted.to_string() == current.to_string()
+        && wanted.boundaries() == current.boundaries()
+        && wanted.nodes() == current.nodes()
 }
 
 const RESHARD_EXAMPLES: &str = "\
@@ -175,7 +183,7 @@ pub(crate) struct ImportArgs {
 }
 
 pub(crate) fn import(
-    ImportArgs { paths, routing }: ImportArgs,
+    ImportArgs { paths, mut routing }: ImportArgs,
     out: &mut Output,
 ) -> Result<Status> {
     let unreadable = || format!("cannot read the export {}", paths.dir.display());
@@ -185,9 +193,22 @@ pub(crate) fn import(
         .pop()
         .with_context(unreadable)?;
     let report = paths.keyspace.fill(|destination| {
-        // A new keyspace takes the settings of the one that the keys come from.
         let format = KeyFormat::from_metadata(&exported.config.metadata);
+        if let Some((theirs, ours)) = format.zip(destination.remembered())
+            && theirs.keys != ours.keys
+        {
+            let name = |keys| if keys == Encoding::Hex { "hex" } else { "text" };
+            bail!(
+                "the export's keys are {}, but the keys here were loaded as {}; import into another keyspace",
+                name(theirs.keys),
+                name(ours.keys)
+            );
+        }
+        // A new keyspace takes the settings of the one that the keys come from.
         let existing = destination.existing.as_ref();
+        if existing.is_none() && routing.scheme.is_none() {
+            routing.scheme = exported.routing.slot_count().map(|slots| format!("slots:{slots}"));
+        }
         let options =
             if existing.is_some() { KeyspaceOptions::default() } else { exported.config.into() };
         let keyspace = destination.open(routing.apply(options, existing)?, format)?;

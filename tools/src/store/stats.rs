@@ -8,7 +8,7 @@ use skipstone::Stats;
 
 use super::KeyspaceArgs;
 use crate::escape::harmless;
-use crate::keyfile::{KeyFileArgs, KeyReader};
+use crate::keyfile::KeyFileArgs;
 use crate::output::{JsonFlag, Output, Status};
 use crate::report::{Columns, bar, count, percent, plural, ratio, size};
 
@@ -31,8 +31,7 @@ pub(crate) struct StatsArgs {
 pub(crate) fn run(args: StatsArgs, out: &mut Output) -> Result<Status> {
     let opened = args.keyspace.open_to_read()?;
     if args.lookups.is_some() {
-        let mut reader =
-            KeyReader::open(args.lookups.as_slice(), &args.key_file, opened.remembered())?;
+        let mut reader = opened.read_keys(args.lookups.as_slice(), &args.key_file)?;
         while let Some(row) = reader.next_row()? {
             opened.keyspace.contains_key(row.key)?;
         }

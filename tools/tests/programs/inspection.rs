@@ -67,6 +67,41 @@ fn probe_tells_a_false_positive_from_a_true_one() {
 }
 
 #[test]
+fn probe_cuts_a_long_value_short() {
+    let sandbox = Sandbox::new();
+    let value = "v".repeat(70_000);
+    Db::open(sandbox.path("store"))
+        .unwrap()
+        .keyspace("default")
+        .unwrap()
+        .ingest([("k", &value)])
+        .unwrap();
+    let report = sandbox.stdout("sstdump probe k store");
+    assert!(report.ends_with(&format!(" put {}...\n", &value[..100])), "{report:.300}");
+    assert_eq!(sandbox.json("sstdump probe k store --json")["tables"][0]["newest"]["value"], value);
+}
+
+#[test]
+fn tables_named_one_by_one_keep_their_own_stores_places() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout(
+        "for name in a b; do seq 99 | skipstone load $name --keyspace $name --partitions 2; done",
+    );
+    let report = sandbox.json("sstdump properties a/*.sst b/*.sst --json");
+    let tables = report["tables"].as_array().unwrap().iter();
+    let places: Vec<_> = tables.map(|table| table["keyspace"].as_str().unwrap()).collect();
+    assert_eq!(places, ["a", "a", "b", "b"]);
+}
+
+#[test]
+fn an_explanation_comes_as_json_too() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("echo k,v | skipstone load store --value-column 2");
+    let report = sandbox.json("skipstone get store k --explain --json");
+    assert_eq!((&report["value"], &report["explanation"]["seeks"]), (&"v".into(), &1.into()));
+}
+
+#[test]
 fn scan_shows_versions_deletes_and_expiry_beside_a_live_writer() {
     let sandbox = Sandbox::new();
     let clock = ManualClock::default();

@@ -61,6 +61,12 @@ fn every_shape_gives_the_same_digests() {
     for (flags, template) in [
         ("", "<a>\n<b>\n<c>\n"),
         ("", "<a>\r<b>\r<c>\r"),
+        ("", "<a>\r\r<b>\r\n<c>\r"),
+        ("", "<a>\r\r\n<b>\r\r\n<c>\r\r\n"),
+        ("--key-column 1", "<a>,x\r<b>,\"two\nlines\"\r<c>,z\r"),
+        ("--key-column 1", "<a>,x\n<b>,\"two\rlines\"\n<c>,z\n"),
+        ("--key-column 1", "<a>\r\tx\r\n<b>\r\ty\r\n<c>\r\tz"),
+        ("--key-column sha1", "SHA1\nsize sha1\n1 <a>\n2 <b>\n3 <c>\n"),
         ("", "###\r\n; Nightly\r\n\r\n  <A>\t\r\n\r\n0x<b> \r\n\"<c>\"\r\n# 3 in all"),
         ("", "\u{feff}<a>\n\u{feff}<b>\n<c>"),
         ("", "Seen in March 2026\n\nsha1\n<a>\n<b>\nsha1\n<c>\n"),
@@ -161,11 +167,22 @@ fn text_tables_give_their_keys_and_values() {
 #[test]
 fn what_might_be_misread_is_refused_with_its_cause() {
     let long_key = "k".repeat(65_536);
+    let three_kinds = ["c1".repeat(16), "c2".repeat(20), "c3".repeat(32)].join("\n");
     for (flags, template, cause) in [
         ("", "# Banner\n<a>\n<b>\n", "look like SHA-1 digests; say --keys hex"),
         ("--key-column 2", "x,<a>\ny,<b>\n", "look like SHA-1 digests"),
         ("", "<a>:1\n<b>:2\n", "--keys hex --key-column 1"),
         ("", "a\t1\nb\t2\n", "looks like a table"),
+        ("", "name,age\n\"Lee, Ada\",3\n", "looks like a table"),
+        ("", "Title\na|1\nb|2\nc|3\n", "looks like a table"),
+        ("", &three_kinds, "digests; say --keys hex"),
+        ("--keys hex", &three_kinds, "say --any-length"),
+        ("--keys hex --key-column 1", "AA:BB:CC:FF,ada\n", "':' between the digits of one key"),
+        ("--keys hex --key-column 1", "86f7 e437 faa5\n", "spaces between the digits of one key"),
+        ("--keys hex --key-column 1", "<a>,1\n<b>,2\r<c>,3\n", "line 2: the file mixes CR and LF"),
+        ("--keys hex --key-column 1", "<a>,1\r<b>,2\n<c>,3\r", "line 2: the file mixes CR and LF"),
+        ("--keys hex", "<a>\n# Next\r<b>\n<c>\n", "line 2: the file mixes CR and LF"),
+        ("", "a\rb\nc\rd\r", "line 2: the file mixes CR and LF"),
         ("", &long_key, "line 1: this key has 65536 bytes"),
         ("--keys hex", "<a>\n\n<b>g0\n", "character 41 is 'g'"),
         ("--keys hex", "<a>g0\n<b>\n<c>\n", "line 1"),
@@ -198,6 +215,34 @@ fn what_might_be_misread_is_refused_with_its_cause() {
         let error = read("keys.txt", fill_in(template).as_bytes(), flags).unwrap_err();
         assert!(error.contains("keys.txt: ") && error.contains(cause), "{template:.80}: {error}");
     }
+}
+
+#[test]
+fn a_row_that_holds_the_only_columns_name_is_no_header() {
+    for keys in [["letmein", "password 123", "pass word"], ["letmein", "password:1", "pass:word"]] {
+        let contents = format!("password\n{}\n", keys.join("\n"));
+        let pairs = read("keys", contents.as_bytes(), "--key-column password");
+        assert_eq!(pairs, Ok(keys.map(|key| (key.into(), Vec::new())).to_vec()));
+    }
+}
+
+#[test]
+fn text_that_cannot_be_decoded_is_refused() {
+    let lone_surrogate = [0xFEFF, 0x61, 0x0A, 0x62, 0xD800, 0x0A].map(u16::to_le_bytes).concat();
+    for (contents, flags, place) in [
+        (&lone_surrogate[..], "", "line 2: 'b"),
+        (&b"a,\x81 x\n"[..], "--value-column 2 --encoding shift_jis", "line 1: the value"),
+    ] {
+        let error = read("keys", contents, flags).unwrap_err();
+        assert!(error.contains(place) && error.contains("not valid in the file's"), "{error}");
+    }
+    // The same bytes are no fault in hex, in a column that is not read, or in a UTF-8 file.
+    let pairs = read("keys", b"efbfbd,\x81 x\n", "--keys hex --key-column 1 --encoding shift_jis");
+    assert_eq!(pairs.unwrap()[0].0, "\u{fffd}".as_bytes());
+    assert_eq!(
+        read("keys", "\u{feff}\u{fffd}".as_bytes(), "").unwrap()[0].0,
+        "\u{fffd}".as_bytes()
+    );
 }
 
 #[test]
