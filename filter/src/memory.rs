@@ -5,6 +5,7 @@ use std::alloc::{Layout, handle_alloc_error};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use memmap2::MmapMut;
@@ -13,6 +14,14 @@ use crate::Error;
 
 const LINE_BYTES: usize = 64;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+static HEAP_ONLY: AtomicBool = AtomicBool::new(false);
+
+/// Makes every later [`Buffer`] in this process come from the global allocator, and none be mapped.
+/// It is for a host that counts its memory, or that forks, after which a write copies a huge page.
+pub fn use_global_allocator() {
+    HEAP_ONLY.store(true, Ordering::Relaxed);
+}
 
 /// Starts loading the cache line at `at`. It is only a hint, so any address will do.
 #[inline(always)]
@@ -66,8 +75,8 @@ impl Buffer {
 
     /// A buffer of `len` zeros, or [`Error::OutOfMemory`].
     pub fn try_zeroed(len: usize) -> Result<Self, Error> {
-        if len < HUGE_PAGE_BYTES {
-            let mut heap = vec![0; len + LINE_BYTES - 1];
+        if len < HUGE_PAGE_BYTES || HEAP_ONLY.load(Ordering::Relaxed) {
+            let mut heap = vec![0; len.saturating_add(LINE_BYTES - 1)];
             let start = heap.as_ptr().addr().wrapping_neg() % LINE_BYTES;
             let bytes = NonNull::from(&mut heap[start..start + len]);
             return Ok(Self { bytes, owner: Owner::Heap { _held: heap } });

@@ -134,6 +134,12 @@ impl ScalableBloom {
         self.settings.max_bytes = max_bytes;
     }
 
+    /// Lets go of the bytes given to [`from_bytes`](Self::from_bytes), by copying them. Otherwise the
+    /// older sub-filters keep them all alive after an insert has copied the newest.
+    pub fn unshare(&mut self) {
+        self.sub_filters.iter_mut().for_each(|sub_filter| sub_filter.bloom.unshare());
+    }
+
     /// Adds `key`. Returns `true` if it was certainly new, and `false` if it already had a "maybe".
     ///
     /// A new key is refused with [`Error::Full`] by a full non-scaling filter, with

@@ -102,6 +102,11 @@ impl Bloom {
         seal(out, self.layout(), self.header());
     }
 
+    /// Copies the filter out of any bytes that it shares, as its next insert would.
+    pub(crate) fn unshare(&mut self) {
+        std::ops::DerefMut::deref_mut(&mut self.bytes);
+    }
+
     fn layout(&self) -> Layout {
         self.prober.layout
     }
