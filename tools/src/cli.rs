@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::store::{keys, load, maintain, scan, shards, stats};
-use crate::{output, routing, seeks};
+use crate::{filter, output, routing, seeks};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,6 +56,9 @@ enum Command {
     Slot(routing::SlotArgs),
     /// Show the balance and the keys moved under each sharding scheme
     Plan(routing::PlanArgs),
+    /// Size, build and ask a filter on its own, in a file or on a Valkey or Redis cluster
+    #[command(subcommand, after_help = filter::EXAMPLES)]
+    Filter(filter::Command),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(skipstone completions bash)")]
     Completions {
@@ -85,6 +88,7 @@ pub fn main() -> ExitCode {
         Command::DropSlots(args) => shards::drop_slots(args, out),
         Command::Slot(args) => routing::slot(args, out),
         Command::Plan(args) => routing::plan(args, out),
+        Command::Filter(command) => filter::run(command, out),
         Command::Completions { shell } => out.completions(shell, Command::command()),
     })
 }

@@ -9,6 +9,7 @@ pub mod sstdump;
 
 // The commands of `skipstone`.
 pub mod check;
+mod filter;
 mod routing;
 pub mod seeks;
 mod store;

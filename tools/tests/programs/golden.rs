@@ -59,4 +59,4 @@ macro_rules! transcripts {
     )*};
 }
 
-transcripts!(hash_list, text_keys, upkeep, sharding, sstdump);
+transcripts!(hash_list, text_keys, upkeep, sharding, sstdump, filter);

@@ -1,0 +1,147 @@
+//! Building a filter as a new generation, beside the one that readers are using.
+//!
+//! Items wait in a local spool until all have come, so bad input never touches the cluster, and
+//! every shard is sized from its exact count.
+
+use redis::cmd;
+use skipstone_filter::{Filter, Kind, Target};
+use skipstone_sharded::{Keep, Report, Spec, Spool};
+
+use crate::catalog::Catalog;
+use crate::layout::{Layout, Shard};
+use crate::servers::{Request, Servers};
+use crate::shard::{self, Batch, Verb};
+use crate::{Address, Error, info};
+
+/// Enough that a few more nodes can each take a fair share, and few enough for batches to stay large.
+const SHARDS_PER_PRIMARY: usize = 8;
+const BATCH_ITEMS: usize = 8192;
+const BATCH_BYTES: usize = 1 << 20;
+
+/// Builds a filter, or replaces the one of that name. Dropped without a commit, it changes nothing.
+pub struct ClusterBuilder {
+    catalog: Catalog,
+    spec: Spec,
+    spool: Spool,
+}
+
+impl ClusterBuilder {
+    /// Connects, and checks that the name is free or is a filter's.
+    ///
+    /// A Bloom filter needs only the standard `BF.*` commands. A Ribbon needs Skipstone's module.
+    pub fn new(address: &Address, spec: Spec) -> Result<Self, Error> {
+        spec.validate()?;
+        let mut catalog = Catalog::connect(address)?;
+        catalog.current()?;
+        let keep = if spec.kind == Kind::Bloom { Keep::Items } else { Keep::Hashes };
+        let folder = spec.scratch_dir.clone().unwrap_or_else(std::env::temp_dir);
+        Ok(Self { catalog, spool: Spool::new(spec.route, keep, folder)?, spec })
+    }
+
+    /// Adds an item. Items may repeat and come in any order.
+    pub fn push(&mut self, item: impl AsRef<[u8]>) -> Result<(), Error> {
+        Ok(self.spool.push(item.as_ref())?)
+    }
+
+    /// Writes the shards, switches readers to them at one instant, and deletes older generations.
+    /// `progress` is told how many of how many shards are done.
+    ///
+    /// The filter then holds just the items pushed here: what others added to the old one is gone.
+    pub fn commit(mut self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
+        self.catalog.servers.refresh();
+        let least = SHARDS_PER_PRIMARY * self.catalog.servers.topology().primaries().len();
+        let shards = self.spec.shard_count(self.spool.items(), least)?;
+        let mut layout = Layout::new(&self.catalog.name, &self.spec, shards);
+        self.catalog.begin(&layout)?;
+        let outcome = self.write_and_publish(&mut layout, progress);
+        if outcome.is_err() {
+            let was_superseded = matches!(self.catalog.is_building(&layout), Ok(false));
+            // If this fails too, the next build or drop deletes what is left.
+            let _cleaned = self.catalog.abandon(&layout);
+            return if was_superseded { Err(self.superseded()) } else { outcome };
+        }
+        // A failover must not bring back a layout whose shards we have deleted.
+        self.catalog.servers.wait_for_replicas();
+        self.catalog.sweep().map_err(|error| Error::Untidy(error.into()))?;
+        outcome
+    }
+
+    fn write_and_publish(
+        &mut self,
+        layout: &mut Layout,
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<Report, Error> {
+        // Abandoned builds go first, so that the cluster never holds more than two generations.
+        self.catalog.sweep()?;
+        let shards = layout.shards.len();
+        for index in 0..shards {
+            progress(index, shards);
+            if !self.catalog.is_building(layout)? {
+                return Err(self.superseded());
+            }
+            match self.spec.kind {
+                Kind::Bloom => self.write_bloom(&mut layout.shards[index], index, shards)?,
+                Kind::Ribbon => self.write_ribbon(&mut layout.shards[index], index, shards)?,
+            }
+        }
+        self.catalog.servers.wait_for_replicas();
+        // A failover or an eviction may have undone some of the writes.
+        let report = info::report(&mut self.catalog.servers, layout);
+        if let Some(fault) = report.shards.iter().find_map(|shard| shard.fault.clone()) {
+            return Err(Error::Incomplete(fault));
+        }
+        if self.catalog.publish(layout)? { Ok(report) } else { Err(self.superseded()) }
+    }
+
+    fn write_bloom(&mut self, shard: &mut Shard, index: usize, shards: usize) -> Result<(), Error> {
+        let items = self.spool.distinct_hashes(index, shards)?.len();
+        shard.capacity = self.spec.shard_capacity(items, shards);
+        let servers = &mut self.catalog.servers;
+        create(servers, shard, "BF.RESERVE", (self.spec.rate, shard.capacity))?;
+
+        let (mut batch, mut new_items) = (Batch::new(Verb::Add, shard), 0);
+        let mut flush = |batch: Batch| {
+            let answers = shard::send(servers, &[batch])?;
+            new_items += answers.iter().flatten().filter(|&&is_new| is_new).count() as u64;
+            Ok::<_, Error>(())
+        };
+        self.spool.visit(index, shards, |item| {
+            if batch.items == BATCH_ITEMS || batch.bytes >= BATCH_BYTES {
+                flush(std::mem::replace(&mut batch, Batch::new(Verb::Add, shard)))?;
+            }
+            batch.push(item);
+            Ok::<_, Error>(())
+        })?;
+        if batch.items > 0 {
+            flush(batch)?;
+        }
+        shard.items = new_items;
+        Ok(())
+    }
+
+    fn write_ribbon(
+        &mut self,
+        shard: &mut Shard,
+        index: usize,
+        shards: usize,
+    ) -> Result<(), Error> {
+        let hashes = self.spool.hashes(index, shards)?;
+        let ribbon = Filter::build(Kind::Ribbon, hashes, Target::Rate(self.spec.rate))?;
+        (shard.capacity, shard.items) = (ribbon.keys(), ribbon.keys());
+        create(&mut self.catalog.servers, shard, "BF.LOADCHUNK", (1, &ribbon.to_bytes()[..]))
+    }
+
+    fn superseded(&self) -> Error {
+        Error::Superseded(self.catalog.name.clone())
+    }
+}
+
+/// Makes a shard's key with `command`. Deleting it first makes the request safe to repeat.
+fn create(
+    servers: &mut Servers,
+    Shard { key, .. }: &Shard,
+    command: &str,
+    args: impl redis::ToRedisArgs,
+) -> Result<(), Error> {
+    servers.run_one(Request::new(key, &[cmd("UNLINK").arg(key), cmd(command).arg(key).arg(args)]))
+}

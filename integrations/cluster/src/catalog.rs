@@ -1,0 +1,151 @@
+//! The generations of one filter, listed in the hash `NAME:layout`.
+//!
+//! | field | holds |
+//! |---|---|
+//! | `current` | the generation that readers use |
+//! | `building` | the generation of the latest unfinished build |
+//! | a generation | its [`Layout`] |
+//!
+//! A generation is listed before its first shard is written, and until its last is deleted, so a
+//! killed process leaves no key that the next cannot find. One that is neither current nor building
+//! can never become either, and anyone may delete it. Of rival builds the later one wins, so no
+//! clock is needed to tell that a build was abandoned.
+
+use std::collections::HashMap;
+
+use redis::{Cmd, FromRedisValue, cmd};
+
+use crate::layout::Layout;
+use crate::servers::{Request, Servers};
+use crate::{Address, Error};
+
+const CURRENT: &str = "current";
+const BUILDING: &str = "building";
+
+/// Makes a build current, with its final layout, unless another has begun. Repeating it is harmless.
+const PUBLISH: &str = "
+    if redis.call('HGET', KEYS[1], 'building') == ARGV[1] then
+        redis.call('HSET', KEYS[1], 'current', ARGV[1], ARGV[1], ARGV[2])
+        redis.call('HDEL', KEYS[1], 'building')
+    end
+    return redis.call('HGET', KEYS[1], 'current') == ARGV[1]";
+
+/// Replaces the layout of the current generation, and of no other.
+const AMEND: &str = "
+    if redis.call('HGET', KEYS[1], 'current') ~= ARGV[1] then return false end
+    redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+    return true";
+
+/// Ends a build that failed, and lists it again in case a rival swept while it was still writing.
+const ABANDON: &str = "
+    if redis.call('HGET', KEYS[1], 'building') == ARGV[1] then
+        redis.call('HDEL', KEYS[1], 'building')
+    end
+    return redis.call('HSETNX', KEYS[1], ARGV[1], ARGV[2])";
+
+/// The servers, and one filter's list on them.
+pub(crate) struct Catalog {
+    pub servers: Servers,
+    pub name: String,
+    key: String,
+}
+
+impl Catalog {
+    pub fn connect(address: &Address) -> Result<Self, Error> {
+        let name = address.name().to_owned();
+        Ok(Self { servers: Servers::connect(address)?, key: format!("{name}:layout"), name })
+    }
+
+    /// The layout that readers should use, if the filter exists.
+    pub fn current(&mut self) -> Result<Option<Layout>, Error> {
+        let fields = self.fields()?;
+        let Some(generation) = fields.get(CURRENT) else { return Ok(None) };
+        self.parse(fields.get(generation).map_or("", String::as_str)).map(Some)
+    }
+
+    pub fn is_current(&mut self, layout: &Layout) -> Result<bool, Error> {
+        self.points_to(CURRENT, layout)
+    }
+
+    pub fn is_building(&mut self, layout: &Layout) -> Result<bool, Error> {
+        self.points_to(BUILDING, layout)
+    }
+
+    /// Lists a new build, in place of any other.
+    pub fn begin(&mut self, layout: &Layout) -> Result<(), Error> {
+        let Layout { generation, .. } = layout;
+        self.run(self.command("HSET").arg((BUILDING, generation, generation, layout.to_json())))
+    }
+
+    /// Switches readers to a build. False if a later build, or a drop, came first.
+    pub fn publish(&mut self, layout: &Layout) -> Result<bool, Error> {
+        self.script(PUBLISH, layout)
+    }
+
+    /// Stores a change to the current layout. False if it is no longer current.
+    pub fn amend(&mut self, layout: &Layout) -> Result<bool, Error> {
+        self.script(AMEND, layout)
+    }
+
+    /// Gives up a build, and deletes its shards unless it did become current.
+    pub fn abandon(&mut self, layout: &Layout) -> Result<(), Error> {
+        self.script(ABANDON, layout)?;
+        self.sweep().map(drop)
+    }
+
+    /// Deletes every generation, and says whether there was any.
+    pub fn clear(&mut self) -> Result<bool, Error> {
+        // A layout that we cannot read is better left whole, for a release that can.
+        self.current()?;
+        self.run::<()>(self.command("HDEL").arg((CURRENT, BUILDING)))?;
+        Ok(self.sweep()? > 0)
+    }
+
+    /// Deletes the generations that are neither current nor building, and counts them.
+    pub fn sweep(&mut self) -> Result<usize, Error> {
+        let mut fields = self.fields()?;
+        for pointer in [CURRENT, BUILDING] {
+            fields.remove(pointer).and_then(|generation| fields.remove(&generation));
+        }
+        for (generation, json) in &fields {
+            let layout = self.parse(json)?;
+            let keys = layout.shards.iter().map(|shard| &shard.key);
+            let unlinks: Vec<_> =
+                keys.map(|key| Request::new(key, &[cmd("UNLINK").arg(key)])).collect();
+            self.servers.run(&unlinks).into_iter().collect::<Result<(), _>>()?;
+            self.servers.wait_for_replicas();
+            self.run::<()>(self.command("HDEL").arg(generation))?;
+        }
+        Ok(fields.len())
+    }
+
+    fn fields(&mut self) -> Result<HashMap<String, String>, Error> {
+        self.run(&self.command("HGETALL"))
+    }
+
+    fn points_to(&mut self, pointer: &str, layout: &Layout) -> Result<bool, Error> {
+        let generation: Option<String> = self.run(self.command("HGET").arg(pointer))?;
+        Ok(generation.as_ref() == Some(&layout.generation))
+    }
+
+    fn parse(&self, json: &str) -> Result<Layout, Error> {
+        Layout::parse(&self.name, json)
+            .map_err(|fault| Error::Layout { key: self.key.clone(), fault })
+    }
+
+    fn script(&mut self, script: &str, layout: &Layout) -> Result<bool, Error> {
+        let mut eval = cmd("EVAL");
+        eval.arg((script, 1, &self.key, &layout.generation, layout.to_json()));
+        self.run(&eval)
+    }
+
+    fn command(&self, name: &str) -> Cmd {
+        let mut command = cmd(name);
+        command.arg(&self.key);
+        command
+    }
+
+    fn run<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
+        self.servers.run_one(Request::new(&self.key, &[command])).map(|(reply,)| reply)
+    }
+}

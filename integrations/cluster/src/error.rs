@@ -1,0 +1,81 @@
+//! The one error type of the crate. No message includes the password.
+
+use redis::RedisError;
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The address cannot be used. It is not quoted, in case it holds a password.
+    #[error("bad address: {0}")]
+    Address(&'static str),
+    /// An argument or item cannot be used, or a temporary file failed.
+    #[error(transparent)]
+    Local(#[from] skipstone_sharded::Error),
+    /// No filter has this name.
+    #[error("there is no filter named {0}")]
+    NotFound(String),
+    /// No server answered for this, though it was tried until the address's patience ran out.
+    #[error("cannot reach {what}: {source}")]
+    Unreachable {
+        /// The key or the server.
+        what: String,
+        /// The last failure.
+        source: RedisError,
+    },
+    /// A server answered with an error, or with something that makes no sense.
+    #[error("{what}: {source}{}", advice(.source))]
+    Refused {
+        /// The key or the server.
+        what: String,
+        /// What it said.
+        source: RedisError,
+    },
+    /// A shard has gone, or has lost items. The filter must be built again.
+    #[error("shard {key} {fault}; build the filter again")]
+    ShardLost {
+        /// The shard's key.
+        key: String,
+        /// What is wrong with it.
+        fault: String,
+    },
+    /// A build failed its last check, so readers stay with the filter that they had.
+    #[error("the new filter was not put to use: {0}")]
+    Incomplete(String),
+    /// A build succeeded, but could not delete an older generation. The next build or drop will.
+    #[error("the new filter is in use, but an old one still takes memory: {0}")]
+    Untidy(Box<Error>),
+    /// The stored layout is damaged, or from a newer release.
+    #[error("cannot read the layout in {key}: {fault}")]
+    Layout {
+        /// The key that holds it.
+        key: String,
+        /// What is wrong with it.
+        fault: String,
+    },
+    /// The filter was dropped or built anew by someone else, in a way that undoes this call.
+    #[error("{0} was dropped or built again meanwhile")]
+    Superseded(String),
+}
+
+impl Error {
+    pub(crate) fn refused(what: &str, source: impl Into<RedisError>) -> Self {
+        Self::Refused { what: what.to_owned(), source: source.into() }
+    }
+}
+
+impl From<skipstone_filter::Error> for Error {
+    fn from(error: skipstone_filter::Error) -> Self {
+        Self::Local(error.into())
+    }
+}
+
+fn advice(error: &RedisError) -> &'static str {
+    match error.detail() {
+        Some(detail) if detail.starts_with("unknown command 'BF.") => {
+            "; the server needs a module with the BF.* commands"
+        }
+        Some("received bad data") => "; a Ribbon needs Skipstone's own module",
+        _ => "",
+    }
+}

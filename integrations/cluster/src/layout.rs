@@ -1,0 +1,123 @@
+//! One generation of a filter: what a client must know to use it, as the JSON that the cluster keeps.
+
+use serde::{Deserialize, Serialize};
+use skipstone_filter::Kind;
+use skipstone_shard::{SLOT_COUNT, slot};
+use skipstone_sharded::{Route, Spec};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    version: u32,
+    /// Random, so that no two generations share a key, even across a drop.
+    pub generation: String,
+    #[serde(with = "KindName")]
+    pub kind: Kind,
+    pub route: Route,
+    pub rate: f64,
+    #[serde(with = "const_hex::serde::no_prefix")]
+    pub metadata: Vec<u8>,
+    pub shards: Vec<Shard>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub key: String,
+    /// What it was built to hold.
+    pub capacity: u64,
+    /// Its `BF.CARD` when it was built. If that is ever less, it has lost items.
+    pub items: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Kind", rename_all = "lowercase")]
+enum KindName {
+    Bloom,
+    Ribbon,
+}
+
+impl Layout {
+    /// A new generation of the filter `name`, with empty shards.
+    pub fn new(name: &str, spec: &Spec, shards: usize) -> Self {
+        let generation = format!("{:016x}", fastrand::u64(..));
+        let shard =
+            |tag| Shard { key: format!("{name}:{generation}:{{{tag}}}"), capacity: 0, items: 0 };
+        let shards = spread_tags(shards).into_iter().map(shard).collect();
+        let Spec { kind, route, rate, .. } = *spec;
+        Self {
+            version: VERSION,
+            generation,
+            kind,
+            route,
+            rate,
+            metadata: spec.metadata.clone(),
+            shards,
+        }
+    }
+
+    /// Reads a layout of the filter `name`, or says what is wrong with it.
+    pub fn parse(name: &str, json: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let Versioned { version } =
+            serde_json::from_str(json).map_err(|error| error.to_string())?;
+        if version > VERSION {
+            return Err(format!(
+                "it has version {version}, and needs a newer release of Skipstone"
+            ));
+        }
+        let layout: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        // These keys will be deleted one day, so a copied or edited layout must not name another's.
+        let stem = format!("{name}:{}:{{", layout.generation);
+        if layout.shards.is_empty() || !layout.shards.iter().all(|it| it.key.starts_with(&stem)) {
+            return Err("its shards are not this filter's".to_owned());
+        }
+        Ok(layout)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a layout is plain data")
+    }
+}
+
+/// A hash tag for each shard, whose slot is the middle one of that shard's equal share of the slots.
+/// Any run of slots then holds its share of the shards, however the cluster is cut.
+fn spread_tags(shards: usize) -> Vec<u32> {
+    let mut shard_in_slot = vec![None; SLOT_COUNT];
+    (0..shards)
+        .for_each(|shard| shard_in_slot[(2 * shard + 1) * SLOT_COUNT / (2 * shards)] = Some(shard));
+    let found = (0..).filter_map(|tag: u32| {
+        Some((shard_in_slot[usize::from(slot(tag.to_string()))].take()?, tag))
+    });
+    let mut tags = vec![0; shards];
+    found.take(shards).for_each(|(shard, tag)| tags[shard] = tag);
+    tags
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_runs_of_slots_get_equal_numbers_of_shards() {
+        for (shards, nodes) in [(3, 3), (24, 3), (24, 4), (1000, 8), (4096, 64)] {
+            let mut loads = vec![0; nodes];
+            for shard in Layout::new("seen", &Spec::default(), shards).shards {
+                loads[usize::from(slot(shard.key)) * nodes / 16_384] += 1;
+            }
+            assert_eq!(loads, vec![shards / nodes; nodes]);
+        }
+    }
+
+    #[test]
+    fn a_newer_or_borrowed_layout_is_refused() {
+        let json =
+            Layout::new("seen", &Spec { metadata: vec![1, 2], ..Spec::default() }, 2).to_json();
+        assert_eq!(Layout::parse("seen", &json).unwrap().metadata, [1, 2]);
+        assert!(Layout::parse("copy", &json).unwrap_err().contains("not this filter's"));
+        assert!(Layout::parse("seen", r#"{"version":2}"#).unwrap_err().contains("newer release"));
+    }
+}

@@ -1,0 +1,51 @@
+"""Asks a sharded filter from Python, by the rules in docs/scaling-out.md.
+
+Usage: check.py HOST PORT NAME ITEM...
+"""
+
+import json
+import sys
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+from redis.cluster import RedisCluster
+
+
+def position(route: str, item: bytes) -> int:
+    if route == "hash":
+        return zlib.crc32(item)
+    return int.from_bytes(item[:4]) if route == "prefix" else int(item[:8], 16)
+
+
+def contains_many(cluster: RedisCluster, name: str, items: Sequence[bytes]) -> list[bool]:
+    """Whether each item may be in the filter. After a LookupError from a rebuild, call again."""
+    fields = cluster.hgetall(f"{name}:layout")
+    layout = json.loads(fields[fields[b"current"]])
+    if layout["version"] != 1:
+        raise ValueError("the layout is newer than this program")
+    shards = layout["shards"]
+
+    places: defaultdict[int, list[int]] = defaultdict(list)
+    for place, item in enumerate(items):
+        places[position(layout["route"], item) * len(shards) >> 32].append(place)
+
+    answers = [False] * len(items)
+    for index, asked in places.items():
+        key = shards[index]["key"]
+        transaction = cluster.pipeline(transaction=True)
+        transaction.execute_command("EXISTS", key)
+        transaction.execute_command("BF.CARD", key)
+        transaction.execute_command("BF.MEXISTS", key, *(items[place] for place in asked))
+        exists, count, found = transaction.execute()
+        if not exists or count < shards[index]["items"]:
+            raise LookupError(f"shard {key} is missing or has lost items")
+        for place, answer in zip(asked, found, strict=True):
+            answers[place] = bool(answer)
+    return answers
+
+
+if __name__ == "__main__":
+    host, port, name, *words = sys.argv[1:]
+    with RedisCluster(host, int(port)) as connection:
+        print(json.dumps(contains_many(connection, name, [word.encode() for word in words])))

@@ -1,0 +1,96 @@
+//! A sharded filter in one file, which is checked whole and then queried where it lies.
+//!
+//! A file is never changed in place. Writers make a new one and rename it over the old, so a reader
+//! keeps the filter that it opened, and a crash leaves the old one or the new.
+
+mod format;
+mod map;
+mod shard;
+mod write;
+
+use std::fs::File;
+use std::path::Path;
+
+use skipstone_filter::hash;
+
+use self::format::Header;
+use self::shard::Shard;
+pub use self::write::{FileAdder, FileBuilder};
+use crate::error::at;
+use crate::{Error, Report, shard_at};
+
+/// How many items' cache misses overlap.
+const PREFETCHED_AT_ONCE: usize = 64;
+
+/// An open filter file. Clones share its memory map.
+#[derive(Clone, Debug)]
+pub struct FilterFile {
+    header: Header,
+    shards: Vec<Shard>,
+}
+
+impl FilterFile {
+    /// Maps the file and checks every byte of it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let bytes = map::map(&open_marked(path)?).map_err(at(path))?;
+        let (header, shards) = format::read(path, bytes)?;
+        Ok(Self { header, shards })
+    }
+
+    /// Removes a filter file, even a damaged one, but no other kind of file.
+    pub fn remove(path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        let _lock = write::lock(path)?;
+        std::fs::remove_file(path).map_err(at(path))
+    }
+
+    /// Whether `item` may be in the set. It fails only if the item has no [`Route`](crate::Route).
+    pub fn contains(&self, item: impl AsRef<[u8]>) -> Result<bool, Error> {
+        let (shard, hash) = self.locate(item.as_ref())?;
+        Ok(shard.contains(hash))
+    }
+
+    /// [`contains`](Self::contains) for each item, in order, and faster than a loop.
+    pub fn contains_many(&self, items: &[impl AsRef<[u8]>]) -> Result<Vec<bool>, Error> {
+        let mut answers = Vec::with_capacity(items.len());
+        let mut located = Vec::with_capacity(PREFETCHED_AT_ONCE);
+        for group in items.chunks(PREFETCHED_AT_ONCE) {
+            for item in group {
+                let (shard, hash) = self.locate(item.as_ref())?;
+                shard.base.prefetch_hash(hash);
+                located.push((shard, hash));
+            }
+            answers.extend(located.drain(..).map(|(shard, hash)| shard.contains(hash)));
+        }
+        Ok(answers)
+    }
+
+    #[inline]
+    fn locate(&self, item: &[u8]) -> Result<(&Shard, u64), Error> {
+        let position = self.header.route.position(item)?;
+        Ok((&self.shards[shard_at(position, self.shards.len())], hash(item)))
+    }
+
+    /// The [`Spec::metadata`](crate::Spec::metadata) that it was built with.
+    pub fn metadata(&self) -> &[u8] {
+        &self.header.metadata
+    }
+
+    /// The state of each shard.
+    pub fn report(&self) -> Report {
+        self.header.report(self.shards.iter().map(Shard::report).collect())
+    }
+}
+
+/// Opens a file that starts with the magic number.
+fn open_marked(path: &Path) -> Result<File, Error> {
+    // This comes first because opening a named pipe would wait for ever.
+    if path.metadata().map_err(at(path))?.is_file() {
+        let file = File::open(path).map_err(at(path))?;
+        if format::has_magic(&file).map_err(at(path))? {
+            return Ok(file);
+        }
+    }
+    Err(Error::NotAFilter(path.to_owned()))
+}

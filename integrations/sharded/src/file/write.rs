@@ -1,0 +1,173 @@
+//! Building a filter file, and adding to one. Either happens whole or not at all.
+//!
+//! Writers of one file take turns under a lock on it, so that none undoes another's work.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use same_file::Handle;
+use skipstone_filter::Kind;
+
+use super::format::{Header, Writer};
+use super::shard::Shard;
+use super::{FilterFile, open_marked};
+use crate::error::at;
+use crate::{Error, Keep, Report, Spec, Spool, check_metadata};
+
+/// Builds a filter file from any number of items. Dropped without a commit, it changes nothing.
+pub struct FileBuilder {
+    destination: Destination,
+    spec: Spec,
+    spool: Spool,
+}
+
+impl FileBuilder {
+    /// Starts a filter that will replace any other at `path`. Fails if something else is there.
+    pub fn new(path: impl AsRef<Path>, spec: Spec) -> Result<Self, Error> {
+        spec.validate()?;
+        let destination = Destination::new(path.as_ref(), spec.scratch_dir.clone())?;
+        destination.lock_if_present()?;
+        let spool = Spool::new(spec.route, Keep::Hashes, destination.scratch_dir.clone())?;
+        Ok(Self { destination, spec, spool })
+    }
+
+    /// Adds an item. Items may repeat and come in any order.
+    pub fn push(&mut self, item: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.spool.push(item.as_ref())
+    }
+
+    /// Writes the file durably, telling `progress` how many of how many shards are done.
+    pub fn commit(mut self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
+        let Spec { kind, route, rate, .. } = self.spec;
+        let shards = self.spec.shard_count(self.spool.items(), 1)?;
+        let header = Header { kind, route, rate, shards, metadata: self.spec.metadata.clone() };
+        let _lock = self.destination.lock_if_present()?;
+        let build = |index| Shard::build(&self.spec, &mut self.spool, index, shards);
+        self.destination.write(&header, build, progress)
+    }
+}
+
+/// Adds items to a Bloom filter file. Dropped without a commit, it changes nothing.
+pub struct FileAdder {
+    destination: Destination,
+    old: FilterFile,
+    spool: Spool,
+    _lock: Handle,
+}
+
+impl FileAdder {
+    /// Opens the filter, once any other writer has finished. See [`Spec::scratch_dir`].
+    pub fn new(path: impl AsRef<Path>, scratch_dir: Option<PathBuf>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let _lock = lock(path)?;
+        let old = FilterFile::open(path)?;
+        if old.header.kind == Kind::Ribbon {
+            return Err(Error::takes_no_items(path.display()));
+        }
+        let destination = Destination::new(path, scratch_dir)?;
+        let spool = Spool::new(old.header.route, Keep::Hashes, destination.scratch_dir.clone())?;
+        Ok(Self { destination, old, spool, _lock })
+    }
+
+    /// The filter as it is before the commit.
+    pub fn filter(&self) -> &FilterFile {
+        &self.old
+    }
+
+    /// Replaces the filter's metadata as part of the commit.
+    pub fn set_metadata(&mut self, metadata: &[u8]) -> Result<(), Error> {
+        check_metadata(metadata).map(|()| self.old.header.metadata = metadata.to_vec())
+    }
+
+    /// Adds an item.
+    pub fn push(&mut self, item: impl AsRef<[u8]>) -> Result<(), Error> {
+        self.spool.push(item.as_ref())
+    }
+
+    /// Writes the whole file again, as [`FileBuilder::commit`] does.
+    pub fn commit(mut self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
+        let header = &self.old.header;
+        let extend = |index: usize| {
+            let mut shard = self.old.shards[index].clone();
+            shard.add(self.spool.distinct_hashes(index, header.shards)?, header.rate)?;
+            Ok(shard)
+        };
+        self.destination.write(header, extend, progress)
+    }
+}
+
+/// Where a filter file goes.
+struct Destination {
+    path: PathBuf,
+    scratch_dir: PathBuf,
+}
+
+impl Destination {
+    fn new(path: &Path, scratch_dir: Option<PathBuf>) -> Result<Self, Error> {
+        // A link stays a link, and what it names is replaced.
+        let path =
+            if path.is_symlink() { path.canonicalize().map_err(at(path))? } else { path.into() };
+        let scratch_dir = scratch_dir.unwrap_or_else(|| folder_of(&path).to_owned());
+        Ok(Self { path, scratch_dir })
+    }
+
+    /// No file, or an empty one such as `mktemp` makes, is free to be taken.
+    fn lock_if_present(&self) -> Result<Option<Handle>, Error> {
+        match self.path.metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Ok(found) if found.is_file() && found.len() == 0 => Ok(None),
+            _ => lock(&self.path).map(Some),
+        }
+    }
+
+    fn write(
+        &self,
+        header: &Header,
+        mut shard: impl FnMut(usize) -> Result<Shard, Error>,
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<Report, Error> {
+        let failed = at(&self.path);
+        // Opened by us, it gets an ordinary file's permissions and not a temporary one's.
+        let draft = tempfile::Builder::new()
+            .prefix(".skipstone-")
+            .make_in(&self.scratch_dir, |path| File::create_new(path))
+            .map_err(at(&self.scratch_dir))?;
+        if let Ok(old) = self.path.metadata() {
+            fs::set_permissions(draft.path(), old.permissions()).map_err(failed)?;
+        }
+        let mut writer = Writer::new(BufWriter::new(draft.as_file()), header).map_err(failed)?;
+        let mut reports = Vec::new();
+        for index in 0..header.shards {
+            progress(index, header.shards);
+            let shard = shard(index)?;
+            writer.shard(&shard).map_err(failed)?;
+            reports.push(shard.report());
+        }
+        writer.finish().and_then(|()| draft.as_file().sync_all()).map_err(failed)?;
+        draft.persist(&self.path).map_err(|refusal| failed(refusal.error))?;
+        sync_folder(folder_of(&self.path)).map_err(failed)?;
+        Ok(header.report(reports))
+    }
+}
+
+/// Waits for the writers' lock on a filter file, and holds it until the handle is dropped.
+pub(super) fn lock(path: &Path) -> Result<Handle, Error> {
+    loop {
+        let file = open_marked(path)?;
+        let locked = file.lock().and_then(|()| Handle::from_file(file)).map_err(at(path))?;
+        // The writer that we waited for has probably replaced the file that we locked.
+        if locked == Handle::from_path(path).map_err(at(path))? {
+            return Ok(locked);
+        }
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes a rename durable. Only Unix needs this, or allows it.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}

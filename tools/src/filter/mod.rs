@@ -1,0 +1,74 @@
+//! `skipstone filter`: a filter on its own, in a file or on a cluster, with no store behind it.
+
+mod info;
+mod place;
+mod size;
+mod write;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use self::place::PlaceArgs;
+use crate::check::CheckArgs;
+use crate::format::Encoding;
+use crate::keyfile::{KeyFileArgs, KeyReader};
+use crate::output::{Output, Status};
+
+pub(crate) const EXAMPLES: &str = "\
+Examples:
+  skipstone filter size --count 100M --rate 1%
+  skipstone filter build seen.filter digests.txt --keys hex
+  skipstone filter check seen.filter suspects.txt";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Of a count of keys, a rate and an amount of memory, work out the third from any two
+    Size(size::SizeArgs),
+    /// Make a filter from key files, in place of any older one
+    Build(write::BuildArgs),
+    /// Add keys to a Bloom filter
+    Add(write::AddArgs),
+    /// Print the input lines whose key may be in a filter
+    Check(FilterCheckArgs),
+    /// Show each shard's size, fill and rate, and any warnings
+    Info(info::InfoArgs),
+    /// Delete a filter
+    #[command(after_help = "Example:\n  skipstone filter drop redis://127.0.0.1:6379/seen")]
+    Drop(PlaceArgs),
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+A line that --absent prints is certainly not in the filter. Any other may be a false positive.
+
+Examples:
+  skipstone filter check seen.filter suspects.txt
+  cut -f1 log.tsv | skipstone filter check redis://127.0.0.1:6379/seen --absent --count")]
+pub(crate) struct FilterCheckArgs {
+    #[command(flatten)]
+    place: PlaceArgs,
+    /// A key file [default: standard input]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    check: CheckArgs,
+    #[command(flatten)]
+    key_file: KeyFileArgs,
+}
+
+pub(crate) fn run(command: Command, out: &mut Output) -> Result<Status> {
+    match command {
+        Command::Size(args) => size::run(args, out),
+        Command::Build(args) => write::build(args),
+        Command::Add(args) => write::add(args),
+        Command::Check(args) => check(args, out),
+        Command::Info(args) => info::run(args, out),
+        Command::Drop(args) => args.resolve()?.remove().map(|()| Status::Done),
+    }
+}
+
+fn check(args: FilterCheckArgs, out: &mut Output) -> Result<Status> {
+    let mut filter = args.place.resolve()?.open()?;
+    let reader = KeyReader::open(args.file.as_slice(), &args.key_file, filter.format())?;
+    crate::check::check(reader, args.check, Encoding::Text, out, |keys| filter.contains_many(keys))
+}
