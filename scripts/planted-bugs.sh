@@ -50,7 +50,7 @@ plant "a frozen log is not synced" $cuts src/write/group_sync.rs 'logs.iter().tr
 plant "recovery trusts the page cache" io_errors::a_failed src/write/log.rs '&bytes[witnessed..end]' '&bytes[..0]'
 plant "recovery leaves a torn tail" log_tail src/write/log.rs 'file.set_len(end as u64)' 'std::io::Result::Ok(())'
 plant "a damaged log passes for a torn one" log_tail src/write/replay.rs 'if witnessed_seq > last_seq' 'if false'
-plant "a background failure is not reported" io_errors::each src/store/background.rs \
+plant "a background failure is not reported" io_errors::each src/lifecycle/background.rs \
     'Err(error) => store.work.fail(error.clone()),' 'Err(_) => {}'
 
 plant "a block's checksums are skipped" $flips sstable/src/block.rs 'seed.is_none_or(matches)' '(seed.is_none_or(matches) || true)'

@@ -12,8 +12,8 @@ use skipstone_sstable::Table;
 use crate::directory::{Access, Directory, LOG, TableName};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::{FileSystem, RealFs};
+use crate::lifecycle::open::beside_writer;
 use crate::options::KeyspaceConfig;
-use crate::store::open::beside_writer;
 use crate::version::manifest::{KeyspaceEntry, Manifest};
 use crate::write::replay::replay;
 
@@ -114,9 +114,7 @@ pub(crate) fn verify_with(path: &Path, access: Access) -> Result<Verification> {
         }
         listing => listing?,
     };
-    let check_logs = |manifest: &Manifest| {
-        manifest.check_is_latest(&directory).and_then(|()| replay(&directory, manifest, 0))
-    };
+    let check_logs = |manifest: &Manifest| replay(&directory, manifest, 0);
     found.problems.extend(beside_writer(&directory, check_logs).err());
     for listed in listing.keyspaces.into_iter().flat_map(|keyspace| keyspace.tables) {
         match listed.table.and_then(|table| Ok(table.verify().map(|()| table)?)) {

@@ -16,25 +16,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Start at [`Db`] and [`Keyspace`]. The modules below stand in the order that data flows.
+//! Start at [`Db`] and [`Keyspace`].
 #![deny(clippy::disallowed_methods)]
 
-// What users call.
-mod api;
+// Each module uses only those after it.
+mod api; // What users call.
+pub mod inspect; // Reading a store's files without opening it.
 
-// An insert goes to the log and the memtable...
+mod lifecycle; // Opening, background threads and closing.
+
+mod compaction; // From memtables to tables, and from tables to fewer tables.
+
+mod store; // The shared state: commits, and edits of the catalog.
+
+mod write; // The log, its syncs and its replay.
+
+mod read; // Lookups through the skip layer, and merging scans.
+
+mod version; // Which tables there are, and the manifest.
+
 mod memtable;
-mod write;
-
-// ...and from there to tables, which versions list...
-mod compaction;
-mod version;
-
-// ...and a read goes through the skip layer, or merges all of them in order.
-mod read;
-
-// What holds these together: opening, publishing edits, background threads, closing.
-mod store;
 
 // What everything rests on.
 mod arguments;
@@ -47,9 +48,8 @@ mod keys;
 pub mod limits;
 mod options;
 mod range_deletes;
+mod sync;
 mod value;
-
-pub mod inspect;
 
 pub use api::batch::Batch;
 pub use api::builder::Builder;

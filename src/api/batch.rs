@@ -7,10 +7,10 @@ use super::keyspace::Keyspace;
 use crate::arguments::KeyBounds;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
+use crate::lifecycle::open::OpenStore;
 use crate::options::Durability;
-use crate::store::open::OpenStore;
-use crate::version::view::Space;
-use crate::write::WriteLock;
+use crate::store::commit::WriteLock;
+use crate::store::space::Space;
 use crate::write::ops::{Op, Ops};
 
 /// Writes that take effect together and in order, or not at all.

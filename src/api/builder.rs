@@ -9,8 +9,8 @@ use crate::directory::Access;
 use crate::error::Result;
 use crate::fs::{FileSystem, RealFs};
 use crate::inspect::{self, Verification};
+use crate::lifecycle::open::OpenStore;
 use crate::options::{Durability, ReadMode};
-use crate::store::open::OpenStore;
 use crate::store::settings::Settings;
 
 /// Opens a store with settings other than the defaults.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::db::Db;
 use crate::compaction::flush::{output_for, write_memtable};
-use crate::compaction::rewrite::Retention;
 use crate::directory::{Directory, TABLE};
 use crate::error::{Error, IoContext, Result};
 use crate::range_deletes::RangeDeletes;
 use crate::version::Catalog;
+use crate::version::retention::Retention;
 use crate::version::tree::StoredTable;
 
 const COPY_STEP_BYTES: u64 = 2 << 20;

@@ -10,8 +10,8 @@ use super::keyspace::Keyspace;
 use crate::arguments::Pair;
 use crate::error::Result;
 use crate::read::Reader;
+use crate::store::commit::WriteLock;
 use crate::value::Value;
-use crate::write::WriteLock;
 use crate::write::ops::{Op, Ops};
 
 impl Keyspace {

@@ -8,11 +8,11 @@ use super::builder::Builder;
 use super::keyspace::Keyspace;
 use super::snapshot::Snapshot;
 use crate::error::{Error, Result};
+use crate::lifecycle::open::OpenStore;
 use crate::limits::{self, MAX_KEYSPACES, MAX_NAME_BYTES};
 use crate::options::{KeyspaceConfig, KeyspaceOptions};
-use crate::store::open::OpenStore;
-use crate::version::Version;
-use crate::write::WriteLock;
+use crate::store::commit::WriteLock;
+use crate::version::KeyspaceVersion;
 
 /// A store: one directory of keyspaces that share a log and a memory budget.
 ///
@@ -92,8 +92,11 @@ impl Db {
             return Err(Error::InvalidInput("a keyspace's name cannot be empty".into()));
         }
         limits::check("a keyspace name", name.len(), MAX_NAME_BYTES)?;
-        let version =
-            Version::empty(name.into(), options.applied_to(&KeyspaceConfig::default())?, routing);
+        let version = KeyspaceVersion::empty(
+            name.into(),
+            options.applied_to(&KeyspaceConfig::default())?,
+            routing,
+        );
         self.store.publish(|catalog| {
             if catalog.keyspaces.len() >= MAX_KEYSPACES || catalog.next_keyspace_id == u32::MAX {
                 return Err(Error::InvalidInput(format!(

@@ -12,14 +12,16 @@ use crate::arguments::Pair;
 use crate::compaction::filter_plan::FilterPlan;
 use crate::compaction::flush::plan_on_top;
 use crate::compaction::output::Output;
-use crate::compaction::rewrite::{Retention, rewrite_reporting};
+use crate::compaction::rewrite::rewrite_reporting;
 use crate::compaction::sort_buffer::SortBuffer;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
 use crate::range_deletes::RangeDelete;
 use crate::read::source::Source;
+use crate::store::commit::WriteLock;
+use crate::version::KeyspaceVersion;
+use crate::version::retention::Retention;
 use crate::version::tree::{Run, StoredTable};
-use crate::write::WriteLock;
 use crate::write::ops::Op;
 
 const PAIRS_BETWEEN_REPORTS: u64 = 1 << 16;
@@ -56,7 +58,7 @@ pub struct IngestProgress {
 #[must_use = "a load does nothing until it is committed"]
 pub struct Ingestion {
     /// The keyspace's settings and routing when the load began, without its tables.
-    start: crate::version::Version,
+    start: KeyspaceVersion,
     buffer: SortBuffer,
     /// The final tables of the keys that have arrived in order.
     in_order: Option<Output>,
@@ -154,7 +156,7 @@ impl Ingestion {
         if self.buffer.has_been_in_order() {
             let store = &self.keyspace.store;
             let filters =
-                || FilterPlan { is_settled: true, adds_entries: true, ..store.filter_plan() };
+                || FilterPlan { is_settled: true, adds_entries: true, ..FilterPlan::new(store) };
             let new =
                 || Output::new(store, &self.start.config, Some(&self.start.routing), filters(), 0);
             return self.buffer.drain_to(self.in_order.get_or_insert_with(new), true);
@@ -210,7 +212,7 @@ impl Ingestion {
     }
 
     /// The final tables, under the routing of `version`.
-    fn finish(&mut self, version: &crate::version::Version) -> Result<Vec<Vec<StoredTable>>> {
+    fn finish(&mut self, version: &KeyspaceVersion) -> Result<Vec<Vec<StoredTable>>> {
         let store = self.keyspace.store.clone();
         let filters =
             FilterPlan { is_settled: true, ..plan_on_top(&store, version, self.progress.pushed) };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use skipstone_sstable::Direction;
 
 use crate::error::{Error, Result};
+use crate::lifecycle::open::OpenStore;
 use crate::read::scan::{Query, Scan};
-use crate::store::open::OpenStore;
 use crate::value::{Key, Value};
 
 /// The entries of a key range in order, from either end, as they were when the scan was made.

@@ -10,12 +10,12 @@ use crate::arguments::KeyBounds;
 use crate::compaction;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
+use crate::lifecycle::open::OpenStore;
 use crate::options::KeyspaceConfig;
 use crate::read::scan::Query;
-use crate::store::open::OpenStore;
+use crate::store::commit::WriteLock;
+use crate::store::space::Space;
 use crate::value::Value;
-use crate::version::view::Space;
-use crate::write::WriteLock;
 use crate::write::ops::Op;
 
 /// A named, ordered map of bytes to bytes. Any number of threads may read and write it.

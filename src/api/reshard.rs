@@ -14,13 +14,14 @@ use super::keyspace::Keyspace;
 use crate::compaction::filter_plan::FilterPlan;
 use crate::compaction::flush::plan_on_top;
 use crate::compaction::output::Output;
-use crate::compaction::rewrite::{Retention, rewrite};
+use crate::compaction::rewrite::rewrite;
 use crate::error::Result;
 use crate::read::source::Source;
-use crate::version::Version;
+use crate::store::commit::WriteLock;
+use crate::version::KeyspaceVersion;
+use crate::version::retention::Retention;
 use crate::version::tree::{Run, Tree};
 use crate::version::view::View;
-use crate::write::WriteLock;
 
 /// If writes come as fast as they are copied, flushes have to wait for the last round anyway.
 const MAX_ROUNDS: usize = 8;
@@ -130,17 +131,17 @@ struct Copying {
     kept_as: Vec<Option<usize>>,
     /// For each old partition, how many of its runs have been copied.
     copied_runs: Vec<usize>,
-    next: Version,
+    next: KeyspaceVersion,
 }
 
 impl Copying {
-    fn new(old: &Routing, version: &Version, routing: Routing) -> Self {
+    fn new(old: &Routing, version: &KeyspaceVersion, routing: Routing) -> Self {
         Self {
             kept_as: (0..old.partitions())
                 .map(|partition| old.keeps_partition(&routing, partition))
                 .collect(),
             copied_runs: vec![0; old.partitions()],
-            next: Version::empty(version.name.clone(), version.config.clone(), routing),
+            next: KeyspaceVersion::empty(version.name.clone(), version.config.clone(), routing),
         }
     }
 

@@ -4,12 +4,16 @@
 //! in proportion to it. So for a given memory, false seeks are fewest when each run's rate is
 //! proportional to its size (Dayan, Athanassoulis and Idreos, "Monkey", 2017).
 
+use std::sync::Arc;
+
 use skipstone_filter::{Kind, Target};
 use skipstone_sstable::Properties;
 
 use crate::keys::KeyRange;
 use crate::options::FilterPolicy;
+use crate::store::Store;
 use crate::version::tree::Run;
+use crate::version::view::View;
 
 const AVERAGE_BITS: f64 = 10.0;
 /// Filters are never rebuilt, so the largest run saves up for the smaller ones that will follow.
@@ -43,6 +47,16 @@ struct Share {
 }
 
 impl FilterPlan {
+    /// A plan that knows of the store, but not yet of the new run.
+    pub fn new(store: &Store) -> Self {
+        let entries = |view: Arc<View>| view.version.runs().map(Run::entries).sum::<u64>();
+        Self {
+            store_entries: store.spaces().iter().map(|space| entries(space.last_view())).sum(),
+            budget_bytes: store.settings.budget_bytes,
+            ..Default::default()
+        }
+    }
+
     /// The filters for the table `next`, which follows `written` keys of its run.
     pub fn choose(
         &mut self,

@@ -6,13 +6,14 @@ use skipstone_sstable::Direction;
 
 use super::filter_plan::FilterPlan;
 use super::output::Output;
-use super::rewrite::{Retention, rewrite};
+use super::rewrite::rewrite;
 use crate::directory::LOG;
 use crate::error::Result;
 use crate::memtable::Memtable;
 use crate::read::source::Source;
 use crate::store::Store;
-use crate::version::Version;
+use crate::version::KeyspaceVersion;
+use crate::version::retention::Retention;
 use crate::write::generation::Generation;
 
 /// Flushes `generation`, which must be the oldest.
@@ -55,7 +56,12 @@ pub(crate) fn flush(store: &Store, generation: &Generation) -> Result<()> {
 }
 
 /// An output for about `entries` new keys, which will lie on top of `version`.
-pub(crate) fn output_for(store: &Store, version: &Version, entries: u64, swept_seq: u64) -> Output {
+pub(crate) fn output_for(
+    store: &Store,
+    version: &KeyspaceVersion,
+    entries: u64,
+    swept_seq: u64,
+) -> Output {
     Output::new(
         store,
         &version.config,
@@ -65,12 +71,12 @@ pub(crate) fn output_for(store: &Store, version: &Version, entries: u64, swept_s
     )
 }
 
-pub(crate) fn plan_on_top(store: &Store, version: &Version, entries: u64) -> FilterPlan {
+pub(crate) fn plan_on_top(store: &Store, version: &KeyspaceVersion, entries: u64) -> FilterPlan {
     FilterPlan {
         run_entries: entries / version.trees.len() as u64,
         other_runs: version.trees.iter().map(|tree| tree.runs.clone()).collect(),
         adds_entries: true,
-        ..store.filter_plan()
+        ..FilterPlan::new(store)
     }
 }
 

@@ -16,13 +16,15 @@ use std::time::Instant;
 use self::filter_plan::FilterPlan;
 use self::output::Output;
 use self::picker::{Action, Plan};
-use self::rewrite::{Retention, rewrite};
+use self::rewrite::rewrite;
 use crate::error::Result;
 use crate::keys::KeyRange;
 use crate::read::source::Source;
 use crate::store::Store;
+use crate::store::space::Space;
+use crate::version::retention::Retention;
 use crate::version::tree::StoredTable;
-use crate::version::view::{Space, View};
+use crate::version::view::View;
 
 /// Does the most urgent compaction of a partition, if any is due. The caller has claimed it.
 pub(crate) fn compact_if_due(store: &Store, space: &Space, partition: usize) -> Result<()> {
@@ -113,7 +115,7 @@ fn merge(
         run_entries: merged.iter().map(|run| run.1.entries()).sum(),
         other_runs: vec![others.into_iter().map(|run| run.1.clone()).collect()],
         is_settled: is_full,
-        ..store.filter_plan()
+        ..FilterPlan::new(store)
     };
     let mut output = Output::new(store, &view.version.config, None, filters, retention.horizon());
     if let Action::Split(keys) = plan.action {

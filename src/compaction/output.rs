@@ -63,7 +63,7 @@ impl Output {
     /// An output for tables that are only read back once: no filters, and no syncs.
     pub fn temporary(store: &Store) -> Self {
         let config = KeyspaceConfig { filter: FilterPolicy::None, ..Default::default() };
-        Self { is_durable: false, ..Self::new(store, &config, None, store.filter_plan(), 0) }
+        Self { is_durable: false, ..Self::new(store, &config, None, FilterPlan::new(store), 0) }
     }
 
     /// Writes to another store's directory.

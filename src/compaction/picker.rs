@@ -7,10 +7,10 @@
 
 use std::ops::Range;
 
+use crate::store::settings::MAX_RUNS;
+
 /// Tiered merges wait for this many runs, which roughly halves the bytes written.
 const MERGE_RUNS: usize = 4;
-/// More runs than this are merged whatever their sizes.
-pub(crate) const MAX_RUNS: usize = 10;
 /// The most that one merge reads, in tables of the usual size.
 const MAX_MERGE_TABLES: u64 = 8;
 

@@ -1,8 +1,8 @@
 //! Describing a tree to the picker: each table's size, and how much of it is of no more use.
 
 use super::picker::{Fate, TableShape};
-use super::rewrite::Retention;
 use crate::error::Result;
+use crate::version::retention::Retention;
 use crate::version::tree::{Run, StoredTable, Tree};
 
 /// With more range deletes than this, every table that one touches is rewritten to be rid of them.

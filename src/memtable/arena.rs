@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 use memmap2::{MmapOptions, MmapRaw};
 use skipstone_filter::memory::{Buffer, prefetch};
 
-use crate::store::sync::{AtomicU64, AtomicUsize};
+use crate::sync::{AtomicU64, AtomicUsize};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 

@@ -12,7 +12,7 @@ use skipstone_filter::memory::prefetch;
 
 use super::arena::{Arena, Slots};
 use super::record::{self, Record};
-use crate::store::sync::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// A key that finds this many slots taken goes to the overflow tree. Chance all but never does
 /// that, and keys chosen to collide cost a logarithm each instead of a walk.

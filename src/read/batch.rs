@@ -9,9 +9,9 @@ use skipstone_filter::hash;
 use skipstone_sstable::{BlockRef, Entry, Leaf};
 
 use super::Reader;
-use super::skip::Candidate;
 use crate::counters::PartitionCounts;
 use crate::error::Result;
+use crate::version::skip_index::Candidate;
 
 /// Enough keys to hide a miss, and few enough that what is fetched stays in the nearest cache.
 const GROUP_KEYS: usize = 64;

@@ -4,7 +4,7 @@ mod batch;
 pub(crate) mod head_start;
 pub(crate) mod merge;
 pub(crate) mod scan;
-pub(crate) mod skip;
+mod skip;
 pub(crate) mod source;
 
 use skipstone_sstable::Version;

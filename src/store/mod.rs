@@ -3,13 +3,10 @@
 //! Locks are taken in this order: a keyspace's routing lock, the write lock, `flushing`, `catalog`,
 //! `snapshots`, and then the small ones that nest no further.
 
-mod background;
-#[cfg(all(test, loom))]
-mod interleavings;
-pub(crate) mod open;
+pub(crate) mod commit;
 pub(crate) mod settings;
 pub(crate) mod snapshots;
-pub(crate) mod sync;
+pub(crate) mod space;
 pub(crate) mod work;
 
 use std::collections::BTreeMap;
@@ -17,19 +14,20 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
+use self::commit::{WriteLock, Writer};
 use self::settings::Settings;
 use self::snapshots::Snapshots;
+use self::space::Space;
 use self::work::Work;
 use crate::clock::{Clock, SteadyClock};
-use crate::compaction::filter_plan::FilterPlan;
-use crate::compaction::rewrite::Retention;
 use crate::directory::Directory;
 use crate::error::{Error, Result};
 use crate::read::{Reader, Time};
 use crate::version::Catalog;
-use crate::version::view::{Space, View};
+use crate::version::KeyspaceVersion;
+use crate::version::retention::Retention;
+use crate::version::view::View;
 use crate::write::group_sync::Sequences;
-use crate::write::{WriteLock, Writer};
 
 pub(crate) struct Store {
     pub directory: Arc<Directory>,
@@ -48,7 +46,7 @@ pub(crate) struct Store {
 
 impl Store {
     /// A store that has read nothing from its directory yet.
-    fn new(directory: Arc<Directory>, settings: Settings, clock: Arc<dyn Clock>) -> Arc<Self> {
+    pub fn new(directory: Arc<Directory>, settings: Settings, clock: Arc<dyn Clock>) -> Arc<Self> {
         Arc::new(Self {
             directory,
             settings,
@@ -132,7 +130,7 @@ impl Store {
     }
 
     /// Shows `catalog` to readers. `recent` gives a keyspace's memtables, and how far they go.
-    fn install(
+    pub fn install(
         &self,
         catalog: &Catalog,
         resident_bytes: usize,
@@ -176,7 +174,7 @@ impl Store {
             }
             self.sequences.settle(newest_seq);
         }
-        let most_runs = |version: &crate::version::Version| {
+        let most_runs = |version: &KeyspaceVersion| {
             version.trees.iter().map(|tree| tree.runs.len()).max().unwrap_or(0)
         };
         self.work.note_edit(
@@ -219,17 +217,5 @@ impl Store {
     /// What a rewrite of versions up to `newest_seq` must keep, leaving range deletes aside.
     pub fn retention_at(&self, newest_seq: u64) -> Retention {
         self.snapshots.lock().retention(newest_seq, &self.clock)
-    }
-
-    /// A plan for filters that knows of the store, but not yet of the new run.
-    pub fn filter_plan(&self) -> FilterPlan {
-        let entries = |space: &Arc<Space>| {
-            space.last_view().version.runs().map(|run| run.entries()).sum::<u64>()
-        };
-        FilterPlan {
-            store_entries: self.spaces().iter().map(entries).sum(),
-            budget_bytes: self.settings.budget_bytes,
-            ..Default::default()
-        }
     }
 }

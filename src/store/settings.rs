@@ -4,6 +4,8 @@ use crate::error::{Error, Result};
 use crate::limits::MIN_MEMORY_BUDGET_BYTES;
 use crate::options::Durability;
 
+/// More runs than this are merged whatever their sizes.
+pub(crate) const MAX_RUNS: usize = 10;
 const DEFAULT_BUDGET_BYTES: usize = 512 << 20;
 const DEFAULT_MEMTABLE_BYTES: usize = 64 << 20;
 const MEMTABLE_BYTES_RANGE: (usize, usize) = (1 << 10, 2 << 30);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::clock::SteadyClock;
-use crate::compaction::rewrite::Retention;
+use crate::version::retention::Retention;
 
 /// A point in the order of writes, and the time that expiry is judged by.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

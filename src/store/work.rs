@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::compaction::picker::MAX_RUNS;
+use super::settings::MAX_RUNS;
 use crate::error::{Error, Result};
 use crate::write::generation::Generation;
 
@@ -55,7 +55,7 @@ struct State {
     refusal: Option<Error>,
 }
 
-pub(super) fn is_disk_full(error: &Error) -> bool {
+pub(crate) fn is_disk_full(error: &Error) -> bool {
     matches!(error.io_kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::Version;
+use super::KeyspaceVersion;
 use super::manifest::{KeyspaceEntry, Manifest, TableEntry};
 use super::tree::{Run, StoredTable, Tree};
 use crate::directory::{Directory, FileId, MANIFEST, TableName};
@@ -20,7 +20,7 @@ pub(crate) struct Catalog {
     pub next_keyspace_id: u32,
     /// Oldest first.
     pub logs: Vec<FileId>,
-    pub keyspaces: BTreeMap<u32, Arc<Version>>,
+    pub keyspaces: BTreeMap<u32, Arc<KeyspaceVersion>>,
 }
 
 impl Catalog {
@@ -48,7 +48,7 @@ impl Catalog {
             Ok(Arc::new(Tree::new(runs.iter().map(open_run).collect::<Result<_>>()?)))
         };
         let open_keyspace = |entry: &KeyspaceEntry| {
-            let version = Version {
+            let version = KeyspaceVersion {
                 name: entry.name.as_str().into(),
                 config: entry.config.clone(),
                 routing: entry.routing.clone(),
@@ -75,7 +75,7 @@ impl Catalog {
         let runs = |tree: &Arc<Tree>| {
             tree.runs.iter().map(|run| run.tables.iter().map(table).collect()).collect()
         };
-        let keyspace = |(&id, version): (&u32, &Arc<Version>)| KeyspaceEntry {
+        let keyspace = |(&id, version): (&u32, &Arc<KeyspaceVersion>)| KeyspaceEntry {
             id,
             name: version.name.to_string(),
             config: version.config.clone(),
@@ -99,7 +99,7 @@ impl Catalog {
     }
 
     /// The keyspace's version, to edit, unless the keyspace has been dropped.
-    pub fn version_mut(&mut self, id: u32) -> Option<&mut Version> {
+    pub fn version_mut(&mut self, id: u32) -> Option<&mut KeyspaceVersion> {
         self.keyspaces.get_mut(&id).map(Arc::make_mut)
     }
 

@@ -8,15 +8,14 @@ use std::time::Duration;
 
 use skipstone_filter::{Kind, Target};
 use skipstone_shard::Routing;
+use skipstone_sstable::MAX_SEQ;
 use skipstone_sstable::codec::{self, Decoder, put_bytes, put_varint};
-use skipstone_sstable::{MAX_SEQ, Table};
 
-use crate::directory::{self, Directory, FileId, LOG, MANIFEST};
-use crate::error::{Error, IoContext, Result};
+use crate::directory::{self, Directory, FileId, MANIFEST};
+use crate::error::{Error, Result};
 use crate::keys::KeyRange;
 use crate::options::{FilterPolicy, KeyspaceConfig};
 use crate::range_deletes::RangeDelete;
-use crate::write::log;
 
 const MAGIC: &[u8; 8] = b"SKIPMAN\n";
 
@@ -71,37 +70,6 @@ impl Manifest {
         Self::read(directory)?.ok_or_else(|| {
             Error::NotFound(format!("there is no store at {}", directory.path.display()))
         })
-    }
-
-    /// Fails if a file proves that there was a later manifest. This one may be a copy from a
-    /// backup or from another store, and recovery would remove all that it does not list.
-    pub fn check_is_latest(&self, directory: &Directory) -> Result<()> {
-        // A log takes writes only once it is listed.
-        let has_writes = |path: &Path| {
-            let bytes = directory.read(path)?;
-            let id = log::read_id(path, &bytes)?;
-            Ok(log::records(id, &bytes).next().is_some())
-        };
-        // A table can be ahead of the manifest only while a listed log is being flushed.
-        let is_ahead = |path: &Path| {
-            let table = Table::open(path, directory.fs().open(path).doing("open", path)?)?;
-            Ok(self.next_keyspace_id == 0 || table.properties().max_seq > self.flushed_seq)
-        };
-        let mut files = directory.numbered_files()?.into_iter();
-        while let Some((_, path)) = files.find(|file| file.0 >= self.next_file_number) {
-            let is_proof: Result<bool> = match path.extension() == Some(LOG.as_ref()) {
-                true => has_writes(&path),
-                false if self.logs.is_empty() => is_ahead(&path),
-                false => Ok(false),
-            };
-            // What a crash tore, or a writer has just removed, proves nothing.
-            match is_proof.map_err(Error::missing_is_damage) {
-                Ok(false) | Err(Error::Damaged { .. }) => {}
-                Ok(true) => return Err(Self::outdated_by(directory, &path)),
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
     }
 
     /// The error for a manifest that cannot be the one that `file` was written under.

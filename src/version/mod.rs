@@ -1,7 +1,7 @@
 //! Versions: immutable descriptions of which tables hold a keyspace's data.
 //!
 //! ```text
-//! Catalog ── a Version for each keyspace ── a Tree for each partition ── Runs ── StoredTables
+//! Catalog ── KeyspaceVersions ── a Tree for each partition ── Runs ── StoredTables
 //! ```
 //!
 //! Nothing here changes in place. A flush, compaction, ingest or reshard makes a new [`Catalog`]
@@ -10,6 +10,8 @@
 
 pub(crate) mod catalog;
 pub(crate) mod manifest;
+pub(crate) mod retention;
+pub(crate) mod skip_index;
 pub(crate) mod tree;
 pub(crate) mod view;
 
@@ -25,7 +27,7 @@ use crate::range_deletes::{RangeDelete, RangeDeletes};
 
 /// One keyspace's settings and tables.
 #[derive(Clone)]
-pub(crate) struct Version {
+pub(crate) struct KeyspaceVersion {
     pub name: Arc<str>,
     pub config: KeyspaceConfig,
     pub routing: Routing,
@@ -35,7 +37,7 @@ pub(crate) struct Version {
     pub range_deletes: RangeDeletes,
 }
 
-impl Version {
+impl KeyspaceVersion {
     pub fn empty(name: Arc<str>, config: KeyspaceConfig, routing: Routing) -> Self {
         let trees = (0..routing.partitions()).map(|_| Arc::new(Tree::new(Vec::new()))).collect();
         Self { name, config, routing, trees, range_deletes: RangeDeletes::default() }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use skipstone_sstable::{Entry, Table, Version};
 
+use super::skip_index::SkipIndex;
 use crate::counters::{PartitionCounts, PerThread, RunCounts};
 use crate::directory::TableName;
 use crate::keys::KeyRange;
-use crate::read::skip::SkipIndex;
 
 /// A table, with what the manifest adds to it.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 
 use super::log::LogFile;
 use crate::error::{Error, Result};
-use crate::store::sync::{AtomicU64, Condvar, Mutex, MutexGuard};
+use crate::sync::{AtomicU64, Condvar, Mutex, MutexGuard};
 
 /// Each number is the last of an unbroken series of writes.
 #[derive(Default)]

@@ -4,11 +4,15 @@
 //! is a torn tail and is dropped, unless the manifest or any record witnesses that the missing
 //! write had been synced. Then it is damage, and nothing is dropped.
 
+use std::path::Path;
+
+use skipstone_sstable::Table;
+
 use super::generation::Generation;
 use super::log::{self, FILE_HEADER_BYTES, LogWriter};
 use super::ops;
 use crate::directory::{Directory, FileId, LOG, MANIFEST};
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::version::manifest::Manifest;
 
 /// One log, replayed.
@@ -42,12 +46,44 @@ impl ReplayedLog {
     }
 }
 
+/// Fails if a file proves that there was a later manifest. This one may be a copy from a
+/// backup or from another store, and recovery would remove all that it does not list.
+fn check_is_latest(directory: &Directory, manifest: &Manifest) -> Result<()> {
+    // A log takes writes only once it is listed.
+    let has_writes = |path: &Path| {
+        let bytes = directory.read(path)?;
+        let id = log::read_id(path, &bytes)?;
+        Ok(log::records(id, &bytes).next().is_some())
+    };
+    // A table can be ahead of the manifest only while a listed log is being flushed.
+    let is_ahead = |path: &Path| {
+        let table = Table::open(path, directory.fs().open(path).doing("open", path)?)?;
+        Ok(manifest.next_keyspace_id == 0 || table.properties().max_seq > manifest.flushed_seq)
+    };
+    let mut files = directory.numbered_files()?.into_iter();
+    while let Some((_, path)) = files.find(|file| file.0 >= manifest.next_file_number) {
+        let is_proof: Result<bool> = match path.extension() == Some(LOG.as_ref()) {
+            true => has_writes(&path),
+            false if manifest.logs.is_empty() => is_ahead(&path),
+            false => Ok(false),
+        };
+        // What a crash tore, or a writer has just removed, proves nothing.
+        match is_proof.map_err(Error::missing_is_damage) {
+            Ok(false) | Err(Error::Damaged { .. }) => {}
+            Ok(true) => return Err(Manifest::outdated_by(directory, &path)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
 /// Replays the logs that `manifest` lists, oldest first.
 pub(crate) fn replay(
     directory: &Directory,
     manifest: &Manifest,
     capacity_bytes: usize,
 ) -> Result<Vec<ReplayedLog>> {
+    check_is_latest(directory, manifest)?;
     let mut logs: Vec<ReplayedLog> = Vec::new();
     let mut last_seq = manifest.flushed_seq;
     for &id in &manifest.logs {

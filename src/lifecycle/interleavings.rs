@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use loom::thread::JoinHandle;
 use skipstone_sstable::{Direction, Version};
 
-use super::Store;
-use super::settings::Settings;
-use super::sync::Mutex;
 use crate::compaction::flush::flush;
 use crate::directory::{Access, Directory};
 use crate::fs::{Call, MemoryFs};
 use crate::memtable::MemtableWriter;
-use crate::version::view::Space;
-use crate::write::WriteLock;
+use crate::store::Store;
+use crate::store::commit::WriteLock;
+use crate::store::settings::Settings;
+use crate::store::space::Space;
+use crate::sync::Mutex;
 use crate::write::group_sync::Sequences;
 use crate::write::log::LogWriter;
 use crate::write::ops::{Op, Ops};
@@ -70,7 +70,7 @@ fn store() -> (Arc<Store>, Arc<Space>) {
     let store =
         Store::new(directory(&MemoryFs::default()), settings, Arc::new(ManualClock::default()));
     let version =
-        crate::version::Version::empty("k".into(), Default::default(), Default::default());
+        crate::version::KeyspaceVersion::empty("k".into(), Default::default(), Default::default());
     let create = |catalog: &mut crate::version::Catalog| {
         catalog.next_keyspace_id = 1;
         Ok(catalog.keyspaces.insert(0, version.into()))

@@ -8,15 +8,16 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-use super::settings::Settings;
-use super::{Store, background};
+use super::background;
 use crate::clock::Clock;
 use crate::compaction::flush;
 use crate::directory::{Access, Directory, LOCK, LOG, MANIFEST};
 use crate::error::{Error, IoContext, Result};
+use crate::store::Store;
+use crate::store::commit::WriteLock;
+use crate::store::settings::Settings;
 use crate::version::Catalog;
 use crate::version::manifest::Manifest;
-use crate::write::WriteLock;
 use crate::write::replay::{ReplayedLog, replay};
 
 /// An open store. Every handle that users hold shares one, and dropping the last closes it.
@@ -118,9 +119,8 @@ impl Store {
     fn load(&self, manifest: &Manifest) -> Result<Vec<ReplayedLog>> {
         let mut current = self.catalog.lock();
         let current = current.as_mut().ok_or(Error::Closed)?;
-        manifest.check_is_latest(&self.directory)?;
-        let mut catalog = Catalog::open(&self.directory, manifest, current)?;
         let logs = replay(&self.directory, manifest, self.settings.memtable_bytes)?;
+        let mut catalog = Catalog::open(&self.directory, manifest, current)?;
         let resident_bytes = catalog.fit_in_memory(self.settings.table_memory_bytes)?;
         let last_seq = logs.last().map_or(catalog.flushed_seq, |log| log.generation.last_seq);
         let floor_seq =

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::Store;
-use super::work::{FlushTask, PartitionId, is_disk_full};
 use crate::compaction::{self, flush};
 use crate::error::{Error, IoContext, Result};
-use crate::write::WriteLock;
+use crate::store::Store;
+use crate::store::commit::WriteLock;
+use crate::store::work::{FlushTask, PartitionId, is_disk_full};
 use crate::write::generation::Generation;
 
 /// How often the flush thread looks for space to give back.
