@@ -1,7 +1,7 @@
 //! Keys chosen to hurt: the time for each must not grow with their number.
 //!
 //! `cargo bench --bench hard_keys` writes, reads and scans n keys of each kind and then 8 n, in one
-//! memtable and then in tables. Quadratic time would show as a ratio of 8.
+//! memtable and then in tables. Quadratic time would show as a ratio of 8, and 4 fails the run.
 
 use std::time::Instant;
 
@@ -50,6 +50,7 @@ fn main() -> Result<()> {
     let compare = |name: &str, count: u64, key: fn(u64) -> Vec<u8>| {
         let (few, many) = (nanoseconds_a_key(count, key)?, nanoseconds_a_key(8 * count, key)?);
         println!("{name:<32}{count:>9}{few:>12.0}{many:>12.0}{:>7.1}", many / few);
+        assert!(many / few < 4.0, "the time for a key grows with their number");
         Result::Ok(())
     };
     compare("random", 25_000, |n| scrambled(n).into())?;

@@ -30,9 +30,9 @@ fn anonymous_bytes() -> u64 {
 }
 
 fn watch(store: &Path, baseline_bytes: u64) {
-    while let Ok(files) = store.read_dir() {
+    loop {
         let mut now = [anonymous_bytes().saturating_sub(baseline_bytes), 0, 0];
-        for file in files.flatten() {
+        for file in store.read_dir().into_iter().flatten().flatten() {
             let bytes = file.metadata().map_or(0, |metadata| metadata.len());
             now[1] += bytes;
             now[2] += if file.path().extension() == Some("wal".as_ref()) { bytes } else { 0 };
@@ -115,8 +115,9 @@ impl Client {
     /// One second of calls in a hundred bursts, under a snapshot, and then a sync.
     fn second(&mut self, calls: u32, latencies: &mut Latencies) -> Result<()> {
         let (started, snapshot) = (Instant::now(), self.db.snapshot());
-        let key = self.rng.u64(..KEYS).to_be_bytes();
-        let before = self.keyspace.get(key)?;
+        let number = self.rng.u64(..KEYS);
+        let (key, before) = (number.to_be_bytes(), self.keyspace.get(number.to_be_bytes())?);
+        self.write([number].into_iter())?;
         for burst in 1..=100 {
             for _ in 0..calls / 100 {
                 let called = Instant::now();

@@ -33,10 +33,8 @@ plant() {
 }
 
 # A test that fails anyway would seem to catch everything.
-if [[ "no bug" =~ $pattern ]]; then
-    cargo test --quiet --package skipstone --no-default-features --test faults -- \
-        crashes::a_power_cut damage::each_byte growth::deleted io_errors log_tail threads::every
-fi
+cargo test --quiet --package skipstone --no-default-features --lib --test faults -- \
+    crashes::a_power_cut damage::each_byte growth::deleted io_errors log_tail threads::every interleavings
 
 cuts=crashes::a_power_cut
 flips=damage::each_byte

@@ -3,8 +3,8 @@
 #
 #   scripts/reliability.sh [STAGE...]
 #
-# The stages are faults, full-disk, loom, valgrind, planted-bugs, hard-keys, fuzz and soak. With
-# none it runs them all, which takes a little over an hour.
+# The stages are faults, full-disk, loom, valgrind, large-filters, planted-bugs, hard-keys, fuzz and
+# soak. With none it runs them all, which takes a little over an hour.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -39,6 +39,10 @@ stage_valgrind() {
         threads::every limits::the_shortest damage::a_scan damage::each_file_deleted a_scan_of_real_maps
 }
 
+stage_large-filters() {
+    cargo test --release --package skipstone-filter --test filters -- --ignored --test-threads 1 --nocapture
+}
+
 stage_planted-bugs() {
     scripts/planted-bugs.sh
 }
@@ -57,7 +61,7 @@ stage_soak() {
     cargo bench --package skipstone --bench soak -- 20
 }
 
-(($#)) || set -- faults full-disk loom valgrind planted-bugs hard-keys fuzz soak
+(($#)) || set -- faults full-disk loom valgrind large-filters planted-bugs hard-keys fuzz soak
 for stage; do
     echo "== $stage"
     ("stage_$stage")

@@ -173,6 +173,12 @@ impl Directory {
         Ok((file, self.fs().create(&path).doing("create", &path)?))
     }
 
+    /// Opens a file that [`Directory::create_file`] made, while its name is still ours.
+    pub fn reopen(&self, path: &Path) -> io::Result<Box<dyn WritableFile>> {
+        let released = self.released.read();
+        if *released { Err(io::Error::other(Error::Closed)) } else { self.fs().reopen(path) }
+    }
+
     /// Removes a file that nothing lists. If that fails, the next opening tries again.
     pub fn discard(&self, path: &Path) {
         let released = self.released.read();
@@ -259,12 +265,19 @@ fn create_with_parents(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
 pub(crate) struct TableName {
     pub file: FileId,
     listed: AtomicBool,
+    /// Whether a compaction has met damage in it.
+    pub is_damaged: AtomicBool,
     directory: Arc<Directory>,
 }
 
 impl TableName {
     pub fn new(directory: &Arc<Directory>, file: FileId, listed: bool) -> Arc<Self> {
-        Arc::new(Self { file, listed: listed.into(), directory: directory.clone() })
+        Arc::new(Self {
+            file,
+            listed: listed.into(),
+            is_damaged: false.into(),
+            directory: directory.clone(),
+        })
     }
 
     pub fn path(&self) -> PathBuf {

@@ -28,7 +28,8 @@ impl Db {
     /// let db = Db::open(dir.path().join("live"))?;
     /// db.keyspace("k")?.insert("saved", "")?;
     /// db.checkpoint(dir.path().join("copy"))?;
-    /// assert!(Db::open(dir.path().join("copy"))?.keyspace("k")?.contains_key("saved")?);
+    /// let copy = Db::builder(dir.path().join("copy")).open_existing()?;
+    /// assert!(copy.keyspace("k")?.contains_key("saved")?);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {

@@ -153,6 +153,7 @@ impl Ingestion {
 
     #[cold]
     fn drain(&mut self) -> Result<()> {
+        self.keyspace.store.work.check_not_cancelled()?;
         if self.buffer.has_been_in_order() {
             let store = &self.keyspace.store;
             let filters =

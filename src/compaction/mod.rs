@@ -11,13 +11,14 @@ pub(crate) mod rewrite;
 pub(crate) mod sort_buffer;
 mod survey;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use self::filter_plan::FilterPlan;
 use self::output::Output;
 use self::picker::{Action, Plan};
 use self::rewrite::rewrite;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keys::KeyRange;
 use crate::read::source::Source;
 use crate::store::Store;
@@ -31,12 +32,19 @@ pub(crate) fn compact_if_due(store: &Store, space: &Space, partition: usize) -> 
     let view = space.last_view();
     let Some(tree) = view.version.trees.get(partition) else { return Ok(()) };
     let retention = store.retention(&view);
-    let survey = survey::survey(tree, &retention)?;
-    store.work.look_again_at(survey.changes_at_ms);
-    match picker::pick(&survey.runs, store.settings.table_bytes, store.settings.table_keys(1)) {
-        Some(plan) => carry_out(store, space, &view, partition, &plan, false),
-        None => Ok(()),
-    }
+    let compact = || {
+        let survey = survey::survey(tree, &retention)?;
+        store.work.look_again_at(survey.changes_at_ms);
+        picker::pick(&survey.runs, store.settings.table_bytes, store.settings.table_keys(1))
+            .map_or(Ok(()), |plan| carry_out(store, space, &view, partition, &plan, false))
+    };
+    compact().inspect_err(|error| {
+        if let Error::Damaged { path, .. } = error
+            && let Some(stored) = view.version.tables().find(|each| each.table.path() == path)
+        {
+            stored.name.is_damaged.store(true, Relaxed);
+        }
+    })
 }
 
 /// Merges all of a partition into one run. The caller holds the keyspace.

@@ -12,7 +12,7 @@ use skipstone_sstable::{Version, Writer, WriterOptions};
 use super::filter_plan::FilterPlan;
 use crate::directory::{Directory, TABLE, TableName};
 use crate::error::{IoContext, Result};
-use crate::fs::{FileSystem, WritableFile};
+use crate::fs::WritableFile;
 use crate::options::{FilterPolicy, KeyspaceConfig};
 use crate::store::Store;
 use crate::version::tree::StoredTable;
@@ -102,7 +102,7 @@ impl Output {
         options.write_bytes = self.write_bytes;
         let sink = Sink {
             file: (self.open.len() <= MAX_OPEN_FILES).then_some(file),
-            fs: self.directory.access.fs.clone(),
+            directory: self.directory.clone(),
             path: name.path(),
             offset: 0,
             is_durable: self.is_durable,
@@ -142,7 +142,7 @@ impl Output {
 
 struct Sink {
     file: Option<Box<dyn WritableFile>>,
-    fs: Arc<dyn FileSystem>,
+    directory: Arc<Directory>,
     path: std::path::PathBuf,
     offset: u64,
     is_durable: bool,
@@ -155,7 +155,7 @@ impl Sink {
     ) -> io::Result<()> {
         match &self.file {
             Some(file) => action(&**file),
-            None => action(&*self.fs.reopen(&self.path)?),
+            None => action(&*self.directory.reopen(&self.path)?),
         }
     }
 }

@@ -33,6 +33,8 @@ pub(crate) enum Fate {
     Rewrite,
     /// A range delete covers all of it.
     Drop,
+    /// It cannot be read, so only the runs above it are compacted.
+    Damaged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,16 +61,22 @@ type RunShape<'a> = Vec<TableShape<'a>>;
 /// The most urgent compaction of `runs`, which are oldest first. A compaction ends a table at
 /// `table_bytes` or `table_keys`.
 pub(crate) fn pick(runs: &[RunShape], table_bytes: u64, table_keys: u64) -> Option<Plan> {
-    let picker =
-        Picker { runs, table_bytes, table_keys, max_merge_bytes: MAX_MERGE_TABLES * table_bytes };
-    (picker.drop_covered())
-        .or_else(|| picker.move_down())
-        .or_else(|| picker.merge_tier())
-        .or_else(|| picker.bound_runs())
-        .or_else(|| picker.purge_deletes())
-        .or_else(|| picker.level())
-        .or_else(|| picker.rewrite_stale())
-        .or_else(|| picker.join_small_tables())
+    let max_merge_bytes = MAX_MERGE_TABLES * table_bytes;
+    let all = Picker { runs, table_bytes, table_keys, max_merge_bytes };
+    let first = all.with_fate(Fate::Damaged).last().map_or(0, |(run, _)| run + 1);
+    all.drop_covered().or_else(|| {
+        let picker = Picker { runs: &runs[first..], ..all };
+        let mut plan = (picker.move_down())
+            .or_else(|| picker.merge_tier())
+            .or_else(|| picker.bound_runs())
+            .or_else(|| picker.purge_deletes().filter(|_| first == 0))
+            .or_else(|| picker.level())
+            .or_else(|| picker.rewrite_stale())
+            .or_else(|| picker.join_small_tables())?;
+        plan.inputs.iter_mut().for_each(|(run, _)| *run += first);
+        plan.target += first;
+        Some(plan)
+    })
 }
 
 struct Picker<'a> {

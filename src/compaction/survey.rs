@@ -1,5 +1,7 @@
 //! Describing a tree to the picker: each table's size, and how much of it is of no more use.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::picker::{Fate, TableShape};
 use crate::error::Result;
 use crate::version::retention::Retention;
@@ -42,6 +44,9 @@ fn survey_run<'a>(run: &'a Run, retention: &Retention) -> Result<Vec<TableShape<
                 shapes[at].fate = Fate::Drop;
                 continue;
             }
+            if shapes[at].fate == Fate::Damaged {
+                continue;
+            }
             let data_bytes = stored.table.properties().data_bytes;
             let end =
                 range.high.as_ref().map_or(Ok(data_bytes), |high| stored.table.offset_of(high))?;
@@ -66,6 +71,10 @@ fn shape<'a>(stored: &'a StoredTable, retention: &Retention) -> TableShape<'a> {
         bytes: stored.table.file_bytes(),
         entries: properties.entries,
         deletes: if is_ripe { properties.deletes } else { 0 },
-        fate: if has_expired || has_stale_versions { Fate::Rewrite } else { Fate::Keep },
+        fate: match stored.name.is_damaged.load(Relaxed) {
+            true => Fate::Damaged,
+            false if has_expired || has_stale_versions => Fate::Rewrite,
+            false => Fate::Keep,
+        },
     }
 }

@@ -83,7 +83,7 @@ fn compact_loop(store: &Store) {
             match attempt(store, || compaction::compact_if_due(store, &space, partition)) {
                 Err(error) if is_disk_full(&error) => store.work.mark_due(vec![(id, partition)]),
                 Err(error) if error.io_kind().is_some() => store.work.look_again_at(0),
-                // Damage stays, so it waits for the next flush.
+                // From the next flush on, compaction goes round the damage.
                 _ => {}
             }
         }

@@ -13,9 +13,9 @@ use super::arena::ArenaWriter;
 
 /// Records start at multiples of this, and an ID is an offset divided by it.
 pub(super) const ALIGN: usize = 4;
-/// Every so many versions of a key, one is a landmark that later ones jump to. An old snapshot
-/// then need not walk through all the rewrites of a hot key.
-const LANDMARK_EVERY: u32 = 256;
+/// Every so many versions of a key, one is a landmark. The others jump to the landmark before them,
+/// and landmarks jump further, so an old snapshot passes a hot key's rewrites in logarithmic time.
+const LANDMARK_EVERY: u32 = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -59,13 +59,28 @@ impl<'a> Record<'a> {
         self.previous == 0
     }
 
-    /// The nearest landmark before this record, and how many records come before it.
-    fn jump_and_depth(&self) -> (u32, u32) {
-        if self.is_first() {
-            (0, 0)
-        } else {
-            (word(self.arena, self.id, 2), word(self.arena, self.id, 3))
+    /// The ID of a landmark before this record, or its own if it is the first.
+    fn jump(&self) -> u32 {
+        if self.is_first() { self.id } else { word(self.arena, self.id, 2) }
+    }
+
+    /// How many records of its key come before it.
+    fn depth(&self) -> u32 {
+        if self.is_first() { 0 } else { word(self.arena, self.id, 3) }
+    }
+
+    /// The jump of the record that follows this one. Among landmarks, two equal jumps in a row are
+    /// joined into one (Myers, "An applicative random-access stack", 1983).
+    fn next_jump(&self) -> u32 {
+        let nearest =
+            if self.depth().is_multiple_of(LANDMARK_EVERY) { self.id } else { self.jump() };
+        if !(self.depth() + 1).is_multiple_of(LANDMARK_EVERY) {
+            return nearest;
         }
+        let near = Self::at(self.arena, nearest);
+        let middle = Self::at(self.arena, near.jump());
+        let far = Self::at(self.arena, middle.jump());
+        if near.depth() - middle.depth() == middle.depth() - far.depth() { far.id } else { near.id }
     }
 
     #[inline]
@@ -80,16 +95,17 @@ impl<'a> Record<'a> {
         if version.seq <= seq { Some(version) } else { self.older_version_at(seq) }
     }
 
-    fn older_version_at(mut self, seq: u64) -> Option<Version<'a>> {
-        while self.version().seq > seq {
-            if self.is_first() {
-                return None;
-            }
-            let landmark = Self::at(self.arena, self.jump_and_depth().0);
+    fn older_version_at(self, seq: u64) -> Option<Version<'a>> {
+        self.way_back_to(seq).map(|record| record.version()).find(|version| version.seq <= seq)
+    }
+
+    /// Ever older records, which leave out only those that a reader at `seq` cannot see.
+    fn way_back_to(self, seq: u64) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), move |record| {
+            let landmark = (!record.is_first()).then(|| Self::at(record.arena, record.jump()))?;
             let is_too_new = landmark.version().seq > seq;
-            self = if is_too_new { landmark } else { Self::at(self.arena, self.previous) };
-        }
-        Some(self.version())
+            Some(if is_too_new { landmark } else { Self::at(record.arena, record.previous) })
+        })
     }
 }
 
@@ -106,10 +122,8 @@ pub(super) fn append(
     scratch.extend_from_slice(&[0; 4]);
     scratch.extend_from_slice(&previous.map_or(0, |record| record.id).to_le_bytes());
     if let Some(previous) = previous {
-        let (jump, depth) = previous.jump_and_depth();
-        let jump = if depth % LANDMARK_EVERY == 0 { previous.id } else { jump };
-        scratch.extend_from_slice(&jump.to_le_bytes());
-        scratch.extend_from_slice(&(depth + 1).to_le_bytes());
+        scratch.extend_from_slice(&previous.next_jump().to_le_bytes());
+        scratch.extend_from_slice(&(previous.depth() + 1).to_le_bytes());
     }
     // The value may be large, so it goes straight to the arena.
     let (entry_start, value) = (scratch.len(), version.value.unwrap_or_default());
@@ -120,4 +134,24 @@ pub(super) fn append(
     scratch[..4].copy_from_slice(&(entry_len as u32).to_le_bytes());
     let padding = &[0; ALIGN][..entry_len.next_multiple_of(ALIGN) - entry_len];
     (arena.append(&[scratch, value, padding]) / ALIGN) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_version_of_a_hot_key_is_a_few_steps_away() {
+        let mut writer = ArenaWriter::new(8 << 20).unwrap();
+        writer.append(&[&[0; ALIGN]]);
+        let (arena, mut newest) = (writer.arena().clone(), None);
+        for seq in 1..=200_000 {
+            let previous = newest.map(|id| Record::at(arena.bytes(), id));
+            newest = Some(append(&mut writer, &mut vec![], b"", Version::put(seq, b""), previous));
+        }
+        for seq in (0..200_000).step_by(97) {
+            let way = Record::at(arena.bytes(), newest.unwrap()).way_back_to(seq);
+            assert!(way.take_while(|record| record.version().seq > seq).count() < 70);
+        }
+    }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use skipstone_filter::hash;
 use skipstone_sstable::{BlockRef, Entry, Leaf};
 
-use super::Reader;
+use super::{Reader, Time};
 use crate::counters::PartitionCounts;
 use crate::error::Result;
 use crate::version::skip_index::Candidate;
@@ -31,7 +31,16 @@ struct Lookup<'a> {
 
 impl Reader<'_> {
     /// Calls `found` with the place and the value of each key that has one, in any order.
+    /// Expiry is judged by one time for them all.
     pub fn for_each_found<K: AsRef<[u8]>>(
+        &self,
+        keys: &[K],
+        found: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        Self { time: Time::Frozen(self.time.now_ms()), ..*self }.find_each(keys, found)
+    }
+
+    fn find_each<K: AsRef<[u8]>>(
         &self,
         keys: &[K],
         mut found: impl FnMut(usize, &[u8]),

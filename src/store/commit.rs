@@ -142,12 +142,13 @@ impl<'a> WriteLock<'a> {
     #[inline]
     fn make_room(&mut self, cost_bytes: usize) -> Result<()> {
         self.yield_to_compaction(cost_bytes);
-        if self
-            .writer
-            .active
-            .as_ref()
-            .is_some_and(|(_, generation)| generation.has_room_for(cost_bytes))
-        {
+        // A generation that was made for one large batch takes no others, even if that one failed.
+        let has_room = |(_, active): &(_, Generation)| {
+            active.has_room_for(cost_bytes)
+                && (active.cost_bytes == 0
+                    || active.cost_bytes + cost_bytes <= self.store.settings.memtable_bytes)
+        };
+        if self.writer.active.as_ref().is_some_and(has_room) {
             return Ok(());
         }
         self.start_generation(cost_bytes)

@@ -1,6 +1,7 @@
 //! Whatever happens to a closed store's files, `verify` finds it, and every read gives the right
 //! value or an error that names the file.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use skipstone::fs::{FileSystem, MemoryFs};
@@ -53,8 +54,9 @@ impl Sample {
         disk
     }
 
-    /// Checks a copy in which `damaged` files are wrong from `first_byte` on, or sooner.
-    fn check(&self, disk: &MemoryFs, damaged: &[&Path], first_byte: usize) {
+    /// Checks a copy in which `damaged` files are wrong from `first_byte` on, or sooner. Returns
+    /// the offset that `verify` gave.
+    fn check(&self, disk: &MemoryFs, damaged: &[&Path], first_byte: usize) -> u64 {
         let is_blamed = |error: &Error| match error {
             Error::Damaged { path, offset, .. } => {
                 damaged.contains(&&**path) && *offset <= first_byte as u64
@@ -82,6 +84,8 @@ impl Sample {
             }
         };
         assert!(errors.iter().all(is_blamed), "{case}: {errors:?}");
+        let Error::Damaged { offset, .. } = problems[0] else { unreachable!() };
+        offset
     }
 
     /// Reads in every way, panics at a wrong answer, and returns the errors.
@@ -127,14 +131,17 @@ fn check_scan(
 fn each_byte_of_each_file_flipped() {
     let (sample, mut cases) = (Sample::new(), 0);
     for (path, bytes) in &sample.files {
+        let mut offsets = BTreeSet::new();
         for at in 0..bytes.len() {
             for bit in effort(at..at + 1, 0..8) {
                 let mut flipped = bytes.clone();
                 flipped[at] ^= 1 << (bit % 8);
-                sample.check(&sample.with(&[(path, &flipped)]), &[path], at);
+                offsets.insert(sample.check(&sample.with(&[(path, &flipped)]), &[path], at));
                 cases += 1;
             }
         }
+        // The manifest has one checksum. A table or a log has one for each part.
+        assert!(path.ends_with("MANIFEST") || offsets.len() >= 4, "{path:?}: {offsets:?}");
     }
     println!("{cases} flipped bits");
 }
@@ -230,4 +237,26 @@ fn files_that_are_not_the_stores_are_left_alone() {
         keyspace.insert(key, "").and_then(|()| keyspace.flush()).unwrap();
     }
     assert!(strays.iter().all(|path| disk.open(path).is_ok()));
+}
+
+#[test]
+fn a_damaged_table_is_reported_once_and_the_runs_above_it_are_still_compacted() {
+    let disk = MemoryFs::default();
+    let (db, keyspace) = open_roomy(&disk);
+    keyspace.ingest([("a", ""), ("z", "")]).and_then(|()| db.close()).unwrap();
+    let mut files = files_in(&disk, PATH).into_iter();
+    let (path, mut bytes) = files.find(|file| has_extension(&file.0, "sst")).unwrap();
+    bytes[0] ^= 1;
+    overwrite(&disk, &path, &bytes);
+
+    let (db, keyspace) = open_roomy(&disk);
+    let mut errors = Vec::new();
+    for _ in 0..50 {
+        let results = [keyspace.insert("m", ""), keyspace.remove("n"), db.flush()];
+        errors.extend(results.into_iter().chain([db.wait_until_idle()]).filter_map(Result::err));
+    }
+    assert!(matches!(&errors[..], [Error::Damaged { .. }]), "{errors:?}");
+    assert!(keyspace.stats().tables <= 5);
+    keyspace.clear().and_then(|()| db.flush()).and_then(|()| db.wait_until_idle()).unwrap();
+    assert_eq!(keyspace.stats().tables, 0);
 }

@@ -114,3 +114,16 @@ fn a_real_file_system_that_is_full() {
     assert_holds(&open().keyspace("k").unwrap(), written);
     assert!(skipstone::inspect::verify(dir.path().join("db")).unwrap().problems.is_empty());
 }
+
+#[test]
+fn a_large_write_that_fails_leaves_the_memtable_its_size() {
+    let disk = MemoryFs::default();
+    let db = builder(&disk).memory_budget(256 << 10).open().unwrap();
+    let keyspace = db.keyspace("k").unwrap();
+    // The log's header is written, and then there is no room for the record.
+    disk.set_hook(|call, _| if call == Call::SetLen { Err(StorageFull.into()) } else { Ok(()) });
+    assert!(keyspace.insert("large", vec![0; 4 << 20]).is_err());
+    disk.clear_hook();
+    write_more(&keyspace, 0, 2000);
+    assert!(keyspace.stats().memtable_entries < 200);
+}

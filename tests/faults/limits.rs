@@ -176,3 +176,17 @@ fn thousands_of_tables_under_a_limit_of_256_open_files() {
     keyspace.reshard(2).and_then(|_| keyspace.compact()).unwrap();
     assert_holds(&keyspace, &pairs);
 }
+
+#[test]
+fn a_load_that_outlives_its_store_touches_no_file() {
+    let disk = MemoryFs::default();
+    let db = builder(&disk).memory_budget(1 << 20).open().unwrap();
+    // With this many partitions, tables are opened by name for each write.
+    let keyspace = db.keyspace_with("k", KeyspaceOptions::default().partitions(40)).unwrap();
+    let mut load = keyspace.ingestion().unwrap();
+    (0..5_000u32).for_each(|key| load.push(key.to_be_bytes(), [0; 100]).unwrap());
+    db.close().unwrap();
+    disk.set_hook(|call, path| panic!("{call:?} of {path:?}"));
+    let error = (5_000..50_000u32).find_map(|key| load.push(key.to_be_bytes(), [0; 100]).err());
+    assert!(matches!(error, Some(Error::Closed)), "{error:?}");
+}

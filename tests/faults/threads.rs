@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use fastrand::Rng;
 use skipstone::fs::MemoryFs;
-use skipstone::{Db, Durability, Keyspace, Snapshot, Value};
+use skipstone::{Db, Durability, Keyspace, KeyspaceOptions, Snapshot, Value};
 
 use crate::support::{builder, effort};
 
@@ -247,4 +247,21 @@ fn closing_under_load_keeps_every_acknowledged_write_and_hangs_nobody() {
         let keys: Vec<_> = (0..acknowledged.into_inner()).map(u64::to_le_bytes).collect();
         assert!(!keyspace.multi_contains(&keys).unwrap().contains(&false));
     }
+}
+
+#[test]
+fn keys_that_expire_together_are_seen_together_by_one_call() {
+    struct Ticking(AtomicU64);
+    impl skipstone::Clock for Ticking {
+        fn now_ms(&self) -> u64 {
+            self.0.fetch_add(1, SeqCst)
+        }
+    }
+    let db = builder(&MemoryFs::default()).clock(Ticking(0.into())).open().unwrap();
+    let options = KeyspaceOptions::default().default_ttl(std::time::Duration::from_millis(100));
+    let (keyspace, keys) = (db.keyspace_with("k", options).unwrap(), ["a", "b", "c"].repeat(99));
+    keyspace.multi_insert_if_absent(&[("a", ""), ("b", ""), ("c", "")]).unwrap();
+    let answers: Vec<_> = (0..100).map(|_| keyspace.multi_contains(&keys).unwrap()).collect();
+    assert!(answers.iter().all(|found| found.iter().all(|&each| each == found[0])));
+    assert!(answers[0][0] && !answers[99][0]);
 }

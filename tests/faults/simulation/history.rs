@@ -11,6 +11,8 @@ use crate::support::text;
 pub struct State {
     /// Each keyspace's number of partitions.
     pub partitions: BTreeMap<String, usize>,
+    /// The metadata of each keyspace that has any.
+    pub metadata: BTreeMap<String, String>,
     /// The values, by keyspace and key.
     pub entries: BTreeMap<(String, String), String>,
 }
@@ -25,6 +27,9 @@ impl State {
             for ((key, value), found) in keys.iter().zip(values).zip(keyspace.multi_get(&keys)?) {
                 assert_eq!(found.as_ref(), Some(&value), "a lookup disagrees with a scan");
                 state.insert(&name, &text(key), &text(&value));
+            }
+            if let metadata @ [_, ..] = &keyspace.config().metadata[..] {
+                state.metadata.insert(name.clone(), text(metadata));
             }
             state.partitions.insert(name, keyspace.routing().partitions());
         }
@@ -68,13 +73,14 @@ impl History {
     }
 
     /// Panics unless a store that was reopened may hold `found`. Only a power cut may take back a
-    /// buffered batch, and nothing may take back a new keyspace or a reshard.
+    /// buffered batch, and nothing may take back a new keyspace, new options or a reshard.
     pub fn check(&self, found: &State, has_lost_power: bool) {
         let recent = || [self.latest()].into_iter().chain(&self.in_doubt);
         let older = self.acknowledged.iter().filter(|_| has_lost_power);
         assert!(
             recent().chain(older).any(|state| state.entries == found.entries)
-                && recent().any(|state| state.partitions == found.partitions),
+                && recent().any(|state| state.partitions == found.partitions)
+                && recent().any(|state| state.metadata == found.metadata),
             "the store holds\n{found:?}\nwhich is none of\n{self:?}",
         );
     }

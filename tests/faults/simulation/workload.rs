@@ -18,13 +18,14 @@ enum Write {
 
 impl Simulation {
     pub(super) fn work(&mut self, rounds: usize) {
-        let mut kinds: [fn(&mut Self); 11] = [
+        let mut kinds: [fn(&mut Self); 12] = [
             |this| this.keep(Db::sync),
             |this| this.keep(Db::flush),
             |this| this.keep(|db| db.keyspace("a")?.compact()),
             |this| this.ingest(false),
             |this| this.ingest(true),
             Self::insert_if_absent,
+            Self::change_options,
             Self::reshard,
             Self::checkpoint,
             Self::move_slots,
@@ -145,6 +146,13 @@ impl Simulation {
         });
     }
 
+    fn change_options(&mut self) {
+        let (mut next, name, metadata) = (self.latest(), self.keyspace(), self.key());
+        next.metadata.insert(name.into(), metadata.clone());
+        let options = KeyspaceOptions::default().metadata(metadata);
+        self.step(next, false, |db| db.keyspace_with(name, options).map(drop));
+    }
+
     fn reshard(&mut self) {
         let (mut next, name) = (self.latest(), self.keyspace());
         let partitions = (next.partitions[name] + self.workload_rng.usize(..3)) % 4 + 1;
@@ -156,6 +164,7 @@ impl Simulation {
         let (mut next, name) = (self.latest(), self.keyspace());
         next.take(name, |_| true);
         next.partitions.remove(name);
+        next.metadata.remove(name);
         self.step(next, true, |db| db.drop_keyspace(name).map(drop));
     }
 
