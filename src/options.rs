@@ -51,9 +51,10 @@ pub enum FilterPolicy {
 }
 
 impl FilterPolicy {
-    /// The default: Bloom filters at no more than about 10 bits per key on average, shared out so
-    /// as to make the fewest false seeks. Small runs get more bits and the largest fewer. Once that
-    /// would take a quarter of the memory budget, the largest run gets Ribbon filters instead.
+    /// The default: no more than about 10 bits per key on average, shared out so as to make the
+    /// fewest false seeks. Small runs get more bits and the largest fewer. The filters are Bloom,
+    /// but the largest run takes Ribbon from 16 million keys, or once Bloom filters would take a
+    /// quarter of the memory budget.
     pub fn auto() -> Self {
         Self::Auto
     }

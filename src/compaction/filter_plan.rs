@@ -18,6 +18,10 @@ use crate::version::view::View;
 const AVERAGE_BITS: f64 = 10.0;
 /// Filters are never rebuilt, so the largest run saves up for the smaller ones that will follow.
 const LARGEST_RUN_BITS: f64 = 9.4;
+/// From this many keys a probe misses the cache whatever its kind, so the largest run saves up by
+/// taking a Ribbon. At these bits that has a third of the Bloom filter's false positives, too.
+const RIBBON_ENTRIES: f64 = 16e6;
+const RIBBON_BITS: f64 = 8.0;
 const BITS_RANGE: (f64, f64) = (8.0, 20.0);
 /// What dividing a Bloom filter's rate by e costs, in bits per key, at these sizes.
 const BITS_PER_NAT: f64 = 2.4;
@@ -85,12 +89,16 @@ impl FilterPlan {
             let others: Vec<Share> = beside.map(share).collect();
             let entries = self.run_entries.max(written + next.entries) as f64;
             let is_largest = others.iter().all(|other| other.entries <= entries);
-            let bits = bits_per_key(entries, &others, is_largest && !self.is_settled);
+            let saves = is_largest && !self.is_settled;
+            let bits = bits_per_key(entries, &others, saves);
             let is_short =
                 self.store_entries as f64 * AVERAGE_BITS / 8.0 > self.budget_bytes as f64 / 4.0;
-            vec![match is_largest && is_short {
-                true => (Kind::Ribbon, Target::Rate(Kind::Bloom.rate_at(bits))),
-                false => (Kind::Bloom, Target::BitsPerKey(bits)),
+            vec![if is_largest && is_short {
+                (Kind::Ribbon, Target::Rate(Kind::Bloom.rate_at(bits)))
+            } else if saves && entries >= RIBBON_ENTRIES {
+                (Kind::Ribbon, Target::BitsPerKey(RIBBON_BITS))
+            } else {
+                (Kind::Bloom, Target::BitsPerKey(bits))
             }]
         })
     }
@@ -118,6 +126,17 @@ fn bits_per_key(entries: f64, others: &[Share], saves: bool) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_large_run_saves_by_taking_a_ribbon_and_a_settled_one_need_not() {
+        let kind = |run_entries, is_settled| {
+            let mut plan =
+                FilterPlan { run_entries, is_settled, budget_bytes: 1 << 30, ..Default::default() };
+            plan.choose(FilterPolicy::Auto, 0, 0, &Properties::default())[0].0
+        };
+        let kinds = [kind(15_000_000, false), kind(16_000_000, false), kind(16_000_000, true)];
+        assert_eq!(kinds, [Kind::Bloom, Kind::Ribbon, Kind::Bloom]);
+    }
 
     #[test]
     fn runs_written_largest_first_beat_an_even_share_on_no_more_memory() {
