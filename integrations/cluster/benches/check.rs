@@ -30,13 +30,18 @@ fn main() -> Result<(), Error> {
 
     let mut filter = ClusterFilter::open(&address)?;
     let asked: Vec<_> = (0..ASKED).map(item).collect();
-    for batch in [256, 1024, 16_384] {
-        let (start, mut found) = (Instant::now(), 0);
+    for batch in [128, 1024, 16_384] {
+        let (start, mut answers) = (Instant::now(), Vec::with_capacity(asked.len()));
         for items in asked.chunks(batch) {
-            found += filter.contains_many(items)?.into_iter().filter(|&found| found).count();
+            answers.extend(filter.contains_many(items)?);
         }
         let millions = ASKED as f64 / start.elapsed().as_secs_f64() / 1e6;
-        println!("batches of {batch}: {millions:.2} million items a second, {found} found");
+        assert!(answers.iter().step_by(2).all(|&found| found), "an item was called absent");
+        let wrong = answers.iter().skip(1).step_by(2).filter(|&&found| found).count();
+        let percent = 100.0 * wrong as f64 / (ASKED / 2) as f64;
+        println!(
+            "batches of {batch}: {millions:.2} million items a second, {percent:.2}% false positives"
+        );
     }
     ClusterFilter::remove(&address)
 }
