@@ -25,6 +25,7 @@ pub enum Error {
 
     /// Wait, or open it read-only: the store is open for writing elsewhere.
     #[error("{} is locked: the store is already open for writing", path.display())]
+    #[non_exhaustive]
     Locked {
         /// The lock file.
         path: PathBuf,
@@ -40,6 +41,7 @@ pub enum Error {
 
     /// Remove the cause, such as a full disk, and try again. Nothing acknowledged was lost.
     #[error("cannot {action} {}: {source}", path.display())]
+    #[non_exhaustive]
     Io {
         /// What the store was doing.
         action: &'static str,
@@ -56,6 +58,7 @@ pub enum Error {
 
     /// Restore the file from a backup: its bytes are not the ones that were written.
     #[error("{} is damaged at offset {offset}: {what}", path.display())]
+    #[non_exhaustive]
     Damaged {
         /// The file.
         path: PathBuf,
@@ -67,6 +70,7 @@ pub enum Error {
 
     /// Use a newer release, or turn a feature on.
     #[error("{} cannot be read by this build: {what}", path.display())]
+    #[non_exhaustive]
     Unsupported {
         /// The file.
         path: PathBuf,

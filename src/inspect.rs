@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skipstone_shard::Routing;
-use skipstone_sstable::Table;
+pub use skipstone_sstable::Table;
 
 use crate::directory::{Access, Directory, LOG, TableName};
 use crate::error::{Error, IoContext, Result};

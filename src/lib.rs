@@ -67,7 +67,7 @@ pub use clock::{Clock, ManualClock, SystemClock};
 pub use error::{Error, Result};
 pub use options::{Durability, FilterPolicy, KeyspaceConfig, KeyspaceOptions, ReadMode};
 pub use skipstone_filter::Target;
-pub use skipstone_shard::Routing;
+pub use skipstone_shard::{self as shard, Routing};
 pub use skipstone_sstable::{Compression, PrefixRule};
 pub use value::{Key, Value};
 

@@ -1,4 +1,6 @@
 //! Memory that is quick to probe at random: aligned, on huge pages, and fetched ahead of use.
+//!
+//! [`Buffer`] and [`prefetch`] are public for Skipstone's other crates, and may change in any release.
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, handle_alloc_error};

@@ -4,6 +4,7 @@ use crate::Error;
 
 /// What to hold fixed when a filter is sized for its keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Target {
     /// The share of absent keys that may get a "maybe": from 1e-9 up to, but not including, 1.
     Rate(f64),

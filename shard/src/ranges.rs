@@ -8,6 +8,7 @@ use crate::error::{Error, MAX_NAME_BYTES, Quoted, check_count, check_name, ensur
 
 /// How the keys of [`Routing::digest_ranges`](crate::Routing::digest_ranges) are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DigestForm {
     /// Raw bytes.
     Binary,

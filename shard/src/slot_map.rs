@@ -21,6 +21,7 @@ const HAS_TAGS: u16 = 1 << 14;
 
 /// What a row of a mapping table applies to. See [`Routing::pinned`](crate::Routing::pinned).
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pin {
     /// Keys with this hash tag, given without braces, and the key that equals it.
     Tag(Vec<u8>),

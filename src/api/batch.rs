@@ -123,6 +123,7 @@ impl Batch {
     }
 
     /// The memory that it will take in the memtables: its keys and values, and 56 bytes a write.
+    /// A range delete counts as 512 bytes and three times its bounds.
     pub fn size_bytes(&self) -> usize {
         self.ops.cost_bytes
     }

@@ -66,7 +66,7 @@ with_figures! {
         /// Tables that prefix scans did not open, thanks to a prefix filter.
         tables_skipped_by_prefix: u64,
         /// Tables whose filters and index don't fit the memory budget, and are probed in the file.
-        tables_on_disk: u64,
+        tables_not_resident: u64,
         /// Each partition.
         partitions: Vec<PartitionStats>,
         /// Each level, summed over the partitions.
@@ -172,8 +172,11 @@ impl Keyspace {
                 .iter()
                 .map(|tree| tree.counts.sum(|counts| &counts.tables_skipped_by_prefix))
                 .sum(),
-            tables_on_disk: view.version.tables().filter(|each| !each.table.is_resident()).count()
-                as u64,
+            tables_not_resident: view
+                .version
+                .tables()
+                .filter(|each| !each.table.is_resident())
+                .count() as u64,
             levels: (0..depth).map(|level| level_stats(level, &runs_at(level))).collect(),
             partitions,
             ..Stats::of_tables(view.version.tables())
@@ -263,10 +266,10 @@ fn warnings(stats: &Stats) -> Vec<String> {
             ));
         }
     }
-    if stats.tables_on_disk > 0 {
+    if stats.tables_not_resident > 0 {
         warnings.push(format!(
             "memory: the filters and indexes of {} of {} tables don't fit the budget, so lookups read them from the files",
-            stats.tables_on_disk, stats.tables,
+            stats.tables_not_resident, stats.tables,
         ));
     }
     warnings

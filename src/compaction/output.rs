@@ -30,6 +30,9 @@ pub(crate) struct Output {
     table_bytes: u64,
     pub table_keys: u64,
     write_bytes: usize,
+    /// The memory that is free for filters and indexes. Loading them here keeps that out of the edit,
+    /// for which writers may wait.
+    room_bytes: usize,
     open: Vec<Option<(Writer<Sink>, Arc<TableName>)>>,
     finished: Vec<Vec<StoredTable>>,
 }
@@ -55,6 +58,7 @@ impl Output {
             table_bytes: store.settings.table_bytes,
             table_keys: store.settings.table_keys(partitions),
             write_bytes: 1 << (share_bytes / 2).clamp(8 << 10, 2 << 20).ilog2(),
+            room_bytes: store.directory.block_cache.spare_bytes(),
             open: (0..partitions).map(|_| None).collect(),
             finished: vec![Vec::new(); partitions],
         }
@@ -63,12 +67,13 @@ impl Output {
     /// An output for tables that are only read back once: no filters, and no syncs.
     pub fn temporary(store: &Store) -> Self {
         let config = KeyspaceConfig { filter: FilterPolicy::None, ..Default::default() };
-        Self { is_durable: false, ..Self::new(store, &config, None, FilterPlan::new(store), 0) }
+        let output = Self::new(store, &config, None, FilterPlan::new(store), 0);
+        Self { is_durable: false, room_bytes: 0, ..output }
     }
 
     /// Writes to another store's directory.
     pub fn in_directory(self, directory: &Arc<Directory>) -> Self {
-        Self { directory: directory.clone(), ..self }
+        Self { directory: directory.clone(), room_bytes: 0, ..self }
     }
 
     #[inline]
@@ -121,11 +126,15 @@ impl Output {
         if self.is_durable {
             sink.with_file(|file| file.sync()).doing("sync", &sink.path)?;
         }
-        let table = Arc::new(self.directory.open_table(name.clone())?);
+        let mut table = self.directory.open_table(name.clone())?;
+        if let Some(left) = self.room_bytes.checked_sub(table.filter_bytes() + table.index_bytes())
+        {
+            (table, self.room_bytes) = (table.resident()?, left);
+        }
         // Tables of large values grow with their run, so a small memtable does not mean many files.
         self.table_bytes += table.file_bytes() / 32 * u64::from(self.table_bytes < 256 << 20);
         self.finished[partition].push(StoredTable {
-            table,
+            table: Arc::new(table),
             name,
             base_seq: 0,
             swept_seq: self.swept_seq,

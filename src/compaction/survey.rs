@@ -1,7 +1,5 @@
 //! Describing a tree to the picker: each table's size, and how much of it is of no more use.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::picker::{Fate, TableShape};
 use crate::error::Result;
 use crate::version::retention::Retention;
@@ -71,7 +69,7 @@ fn shape<'a>(stored: &'a StoredTable, retention: &Retention) -> TableShape<'a> {
         bytes: stored.table.file_bytes(),
         entries: properties.entries,
         deletes: if is_ripe { properties.deletes } else { 0 },
-        fate: match stored.name.is_damaged.load(Relaxed) {
+        fate: match stored.is_damaged() {
             true => Fate::Damaged,
             false if has_expired || has_stale_versions => Fate::Rewrite,
             false => Fate::Keep,

@@ -11,6 +11,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use bytes::Bytes;
 pub use memory::{Call, MemoryFs};
 pub use real::RealFs;
 pub use skipstone_sstable::Source;

@@ -142,7 +142,7 @@ impl<'a> WriteLock<'a> {
     #[inline]
     fn make_room(&mut self, cost_bytes: usize) -> Result<()> {
         self.yield_to_compaction(cost_bytes);
-        // A generation that was made for one large batch takes no others, even if that one failed.
+        // Room that was made for one large batch is not for others, even if that one failed.
         let has_room = |(_, active): &(_, Generation)| {
             active.has_room_for(cost_bytes)
                 && (active.cost_bytes == 0

@@ -26,6 +26,7 @@ use crate::read::{Reader, Time};
 use crate::version::Catalog;
 use crate::version::KeyspaceVersion;
 use crate::version::retention::Retention;
+use crate::version::tree::{Run, StoredTable};
 use crate::version::view::View;
 use crate::write::group_sync::Sequences;
 
@@ -174,8 +175,11 @@ impl Store {
             }
             self.sequences.settle(newest_seq);
         }
+        // Only runs that compaction can merge are a reason to slow writers.
         let most_runs = |version: &KeyspaceVersion| {
-            version.trees.iter().map(|tree| tree.runs.len()).max().unwrap_or(0)
+            let is_whole = |run: &&Run| !run.tables.iter().any(StoredTable::is_damaged);
+            let trees = version.trees.iter();
+            trees.map(|tree| tree.runs.iter().rev().take_while(is_whole).count()).max().unwrap_or(0)
         };
         self.work.note_edit(
             changed,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use skipstone_sstable::{Entry, Table, Version};
 
@@ -22,6 +23,10 @@ pub(crate) struct StoredTable {
 }
 
 impl StoredTable {
+    pub fn is_damaged(&self) -> bool {
+        self.name.is_damaged.load(Relaxed)
+    }
+
     #[inline]
     pub fn min_key(&self) -> &[u8] {
         &self.table.properties().min_key

@@ -147,6 +147,11 @@ impl BlockCache {
         self.0.weight() as usize
     }
 
+    /// How much of the capacity is unused.
+    pub fn spare_bytes(&self) -> usize {
+        self.0.capacity().saturating_sub(self.0.weight()) as usize
+    }
+
     pub(crate) fn get(&self, table_id: u64, offset: u64) -> Option<Bytes> {
         self.0.get(&(table_id, offset))
     }

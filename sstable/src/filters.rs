@@ -71,17 +71,19 @@ pub struct FilterBlock {
 }
 
 impl FilterBlock {
-    /// Reads the filter's header. A filter that covers something unknown is skipped, which costs
-    /// seeks and never answers.
+    /// Reads the filter's header. One that is too new, or covers something unknown, is skipped,
+    /// which costs seeks and never answers.
     pub(crate) fn open(file: &File, listing: &Listing) -> Result<Option<Self>> {
         let Some(rule) = get_prefix_rule(&mut Decoder::new(&listing.parameters)) else {
             return Ok(None);
         };
         let section = listing.section;
         let prefix = section.read(file, None, 0, section.len.min(Shape::PREFIX_BYTES))?;
-        let shape = Shape::parse(&prefix, section.len)
-            .map_err(|error| file.damaged(section.offset, error.to_string()))?;
-        Ok(Some(Self { loaded: None, rule, shape, section }))
+        match Shape::parse(&prefix, section.len) {
+            Ok(shape) => Ok(Some(Self { loaded: None, rule, shape, section })),
+            Err(skipstone_filter::Error::Unsupported(_)) => Ok(None),
+            Err(error) => Err(file.damaged(section.offset, error.to_string())),
+        }
     }
 
     pub(crate) fn set_resident(&mut self, file: &File, resident: bool) -> Result<()> {

@@ -25,6 +25,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! The file format is stable. The API serves the store and its tools, and beyond [`Table`]'s
+//! methods for inspection it may change in any release.
+//!
 //! [`may_contain`]: Table::may_contain
 //! [`get`]: Table::get
 

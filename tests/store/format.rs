@@ -104,6 +104,18 @@ fn expected(has_expired: bool) -> Vec<(Vec<u8>, Vec<u8>)> {
     map.into_iter().map(|(number, value)| (key(number).into(), value.into())).collect()
 }
 
+/// Enough blocks for an index of two levels, with keys that tie in a node's four bytes.
+fn deep_entries() -> Vec<(Vec<u8>, Vec<u8>)> {
+    let key = |number| format!("/srv/{}/a shared stretch/{number:04}", number / 500);
+    (0..2000).map(|number| (key(number).into(), number.to_string().into())).collect()
+}
+
+fn write_deep_store(path: &Path) {
+    let db = Db::builder(path).clock(ManualClock::default()).open().unwrap();
+    let options = KeyspaceOptions::default().default_ttl(TTL);
+    db.keyspace_with("deep", options).unwrap().ingest(deep_entries()).unwrap();
+}
+
 fn write_filters(path: &Path) {
     let keys: Vec<_> = (0..FILTER_KEYS).map(key).collect();
     let mut scalable = ScalableBloom::new(500, 0.01).unwrap();
@@ -123,6 +135,7 @@ fn committed() -> PathBuf {
     };
     WRITTEN.call_once(|| {
         write_store(&path.join("store"));
+        write_deep_store(&path.join("deep"));
         write_filters(&path);
     });
     path
@@ -155,6 +168,22 @@ fn the_store_opens_with_its_options_and_its_whole_contents() {
         }
         clock.advance(TTL);
     }
+}
+
+#[test]
+fn the_deep_store_opens_with_its_options_and_its_whole_contents() {
+    let (path, clock) = (committed().join("deep"), ManualClock::default());
+    let listing = skipstone::inspect::list(&path).unwrap();
+    assert!(listing.keyspaces[0].tables[0].table.as_ref().unwrap().properties().blocks > 15);
+    let db = Db::builder(path).clock(clock.clone()).open_read_only().unwrap();
+    let keyspace = db.existing_keyspace("deep").unwrap();
+    assert_eq!(keyspace.config().default_ttl, Some(TTL));
+    assert_eq!(entries(keyspace.iter()), deep_entries());
+    for (key, value) in deep_entries() {
+        assert_eq!(keyspace.get(key).unwrap().unwrap(), value);
+    }
+    clock.advance(TTL);
+    assert_eq!(keyspace.iter().count(), 0);
 }
 
 #[test]

@@ -22,6 +22,7 @@ const BUMP_ALL: u8 = THRESHOLDS.len() as u8 - 1;
 
 /// How hard a Ribbon's build works for its space. Queries read both alike.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Effort {
     /// Fills nearly every slot.
     #[default]
