@@ -258,7 +258,7 @@ impl Case {
             rows: rows(|row| row.is_read() || matches!(row, Row::LoadBatches | Row::LoadSingles)),
             states: vec![State::Loaded, State::Flushed],
             rounds: 3,
-            load_rounds: 1,
+            load_rounds: if setup.entries <= 1_000_000 { 3 } else { 1 },
         }
     }
 
@@ -299,7 +299,7 @@ pub fn cases() -> Vec<Case> {
     let digests = Setup { value_bytes: 8, ..shaped(Shape::Digest) };
     vec![
         Case { rounds: 5, ..main },
-        Case { load_rounds: 3, ..Case::new("100k", "A small store", sized(100_000)) },
+        Case::new("100k", "A small store", sized(100_000)),
         Case::new("digests", "32-byte digests + 8 bytes", digests),
         Case::new("urls", "URLs with long shared prefixes", shaped(Shape::Url)),
         Case::new("sequential", "Sequential integers", shaped(Shape::Sequential)),
