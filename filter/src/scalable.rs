@@ -105,15 +105,13 @@ impl ScalableBuilder {
         Ok(())
     }
 
-    /// The capacity and rate of the sub-filter that follows `last`.
-    fn after(self, last: Option<&SubFilter>) -> (u64, f64) {
-        match last {
-            None if self.expansion == 0 => (self.capacity, self.rate),
-            None => (self.capacity, self.rate / 2.0),
-            Some(last) => {
-                (last.capacity.saturating_mul(self.expansion.into()), last.target_rate / 2.0)
-            }
-        }
+    /// The capacity and rate of each sub-filter in turn, without end unless it is non-scaling.
+    pub fn stages(self) -> impl Iterator<Item = (u64, f64)> {
+        let scales = self.expansion > 0;
+        let first = (self.capacity, if scales { self.rate / 2.0 } else { self.rate });
+        std::iter::successors(Some(first), move |&(capacity, rate)| {
+            scales.then(|| (capacity.saturating_mul(self.expansion.into()), rate / 2.0))
+        })
     }
 }
 
@@ -155,16 +153,16 @@ impl ScalableBloom {
             return Ok(false);
         }
         if self.sub_filters.last().is_some_and(|last| last.bloom.keys() >= last.capacity) {
-            if self.settings.expansion == 0 {
-                return Err(Error::Full { capacity: self.capacity() });
-            }
             self.grow()?;
         }
         Ok(self.sub_filters.last_mut().expect("never empty").bloom.insert_hash(hash))
     }
 
     fn grow(&mut self) -> Result<(), Error> {
-        let (capacity, target_rate) = self.settings.after(self.sub_filters.last());
+        let Some((capacity, target_rate)) = self.settings.stages().nth(self.sub_filters.len())
+        else {
+            return Err(Error::Full { capacity: self.capacity() });
+        };
         // Keys that meet a false positive go uncounted, so more than `capacity` will have come by the
         // time it is full. The square root covers bad luck, which matters in a small filter.
         let offered = capacity as f64 * (-libm::log1p(-target_rate) / target_rate);
@@ -280,11 +278,10 @@ impl ScalableBloom {
 
         let mut sub_filters: Vec<SubFilter> = Vec::new();
         let mut rest = bytes.slice(header_bytes(count).min(bytes.len())..);
-        for _ in 0..count {
+        for (capacity, target_rate) in settings.stages().take(count) {
             let length = fields.try_get_u64_le()?;
             ensure(length <= rest.len() as u64, "they are cut short")?;
             let bloom = Bloom::from_bytes(rest.split_to(length as usize))?;
-            let (capacity, target_rate) = settings.after(sub_filters.last());
             // A key takes at least a bit, and at least log2(1 / rate). Without this check, a few
             // bytes could claim a vast capacity, and the next insert would allocate it.
             let least_bits = capacity as f64 * (-libm::log2(target_rate)).max(1.0);
