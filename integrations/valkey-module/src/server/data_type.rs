@@ -7,11 +7,13 @@
 
 use std::ffi::{CString, c_char, c_int, c_longlong, c_void};
 use std::panic::catch_unwind;
+use std::sync::atomic::Ordering;
 use std::{ptr, slice};
 
 use valkey_module::native_types::ValkeyType;
 use valkey_module::raw::{self, RedisModuleDigest, RedisModuleIO, RedisModuleString};
 
+use super::MAX_FILTER_BYTES;
 use crate::dump;
 use crate::value::Value;
 
@@ -57,9 +59,17 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, version: c_int) -> *mut c_void
             return refuse(io, "it needs a newer release of the module");
         }
         let (total_bytes, mut length) = (api!(RedisModule_LoadUnsigned)(io), 0);
+        // The bytes may be compressed, so they are not even read if they are to be too many.
+        if let Err(error) = dump::check_size(total_bytes, max_loaded_bytes()) {
+            return refuse(io, &format!("{error}; see skipstone.max-filter-bytes"));
+        }
         let buffer = api!(RedisModule_LoadStringBuffer)(io, &mut length);
         if buffer.is_null() {
             return refuse(io, "it is cut short");
+        }
+        if length as u64 > total_bytes {
+            api!(RedisModule_Free)(buffer.cast());
+            return refuse(io, "it is longer than it says");
         }
         let bytes = slice::from_raw_parts(buffer.cast(), length);
         // As in a command, a bug of ours must not cost the server.
@@ -74,6 +84,18 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, version: c_int) -> *mut c_void
     };
     // SAFETY: `io` is this call's.
     unsafe { refuse(io, &reason) }
+}
+
+/// The limit for a client's `RESTORE`. A snapshot, a log or a primary's stream has none, because it
+/// has already been accepted. The server does not say who sent a value, so its state must tell.
+fn max_loaded_bytes() -> usize {
+    let replaying = raw::REDISMODULE_CTX_FLAGS_LOADING
+        | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING
+        | raw::REDISMODULE_CTX_FLAGS_SLAVE;
+    // SAFETY: with no context, it gives the flags of the server alone.
+    let flags = unsafe { api!(RedisModule_GetContextFlags)(ptr::null_mut()) } as u32;
+    let limit = usize::try_from(MAX_FILTER_BYTES.load(Ordering::Relaxed));
+    limit.ok().filter(|_| flags & replaying == 0).unwrap_or(usize::MAX)
 }
 
 /// Logs why a filter was not loaded, and returns the null that tells the server so.
