@@ -18,13 +18,18 @@ def position(route: str, item: bytes) -> int:
     return int.from_bytes(item[:4]) if route == "prefix" else int(item[:8], 16)
 
 
-def contains_many(cluster: RedisCluster, name: str, items: Sequence[bytes]) -> list[bool]:
-    """Whether each item may be in the filter. After a LookupError from a rebuild, call again."""
+def decode(keys: str, word: str) -> bytes:
+    return bytes.fromhex(word.lower().removeprefix("0x")) if keys == "hex" else word.encode()
+
+
+def contains_many(cluster: RedisCluster, name: str, words: Sequence[str]) -> list[bool]:
+    """Whether each word may be in the filter. After a LookupError from a rebuild, call again."""
     fields = cluster.hgetall(f"{name}:layout")
     layout = json.loads(fields[fields[b"current"]])
     if layout["version"] != 1:
         raise ValueError("the layout is newer than this program")
     shards = layout["shards"]
+    items = [decode(layout["keys"], word) for word in words]
 
     places: defaultdict[int, list[int]] = defaultdict(list)
     for place, item in enumerate(items):
@@ -32,13 +37,14 @@ def contains_many(cluster: RedisCluster, name: str, items: Sequence[bytes]) -> l
 
     answers = [False] * len(items)
     for index, asked in places.items():
-        key = shards[index]["key"]
+        key, sentinels = shards[index]["key"], shards[index]["sentinels"]
         transaction = cluster.pipeline(transaction=True)
         transaction.execute_command("EXISTS", key)
         transaction.execute_command("BF.CARD", key)
+        transaction.execute_command("BF.MEXISTS", key, *sentinels)
         transaction.execute_command("BF.MEXISTS", key, *(items[place] for place in asked))
-        exists, count, found = transaction.execute()
-        if not exists or count < shards[index]["items"]:
+        exists, count, marks, found = transaction.execute()
+        if not exists or count < shards[index]["items"] or not all(marks):
             raise LookupError(f"shard {key} is missing or has lost items")
         for place, answer in zip(asked, found, strict=True):
             answers[place] = bool(answer)
@@ -48,4 +54,4 @@ def contains_many(cluster: RedisCluster, name: str, items: Sequence[bytes]) -> l
 if __name__ == "__main__":
     host, port, name, *words = sys.argv[1:]
     with RedisCluster(host, int(port)) as connection:
-        print(json.dumps(contains_many(connection, name, [word.encode() for word in words])))
+        print(json.dumps(contains_many(connection, name, words)))

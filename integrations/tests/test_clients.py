@@ -41,22 +41,30 @@ def test_redis_py_bloom_calls_work_unchanged(cluster: Cluster, protocol: int) ->
             assert bloom.add(key, "z") and bloom.exists(key, "z") and bloom.info(key)
 
 
+@pytest.mark.parametrize("keys", ["text", "hex"])
 @pytest.mark.parametrize("route", ["hash", "prefix"])
 @pytest.mark.parametrize(
     "program",
     [[sys.executable, EXAMPLES / "check.py"], ["node", EXAMPLES / "build/check.js"]],
     ids=["redis-py", "ioredis"],
 )
-def test_the_examples_follow_the_routing(cluster: Cluster, program: list[str], route: str) -> None:
+def test_the_examples_follow_the_layout(
+    cluster: Cluster, program: list[str], route: str, keys: str
+) -> None:
     url, port = cluster.nodes[0].url("digests"), str(cluster.nodes[0].port)
     digests = [hashlib.sha1(item.encode()).hexdigest() for item in items(0, 400)]
-    skipstone("build", url, "--keys=text", "--rate=1e-7", "--route", route, keys=digests[::2])
+    skipstone("build", url, "--keys", keys, "--rate=1e-7", "--route", route, keys=digests[::2])
     ask = [*program, HOST, port, "digests", *digests]
     assert json.loads(subprocess.check_output(ask, timeout=120)) == [True, False] * 200
+    if keys == "hex":
+        assert json.loads(subprocess.check_output([*ask, "0x" + digests[0].upper()]))[-1]
+        assert b"hexadecimal" in subprocess.run([*ask, "00c0ffeezz"], capture_output=True).stderr
 
     key = info(url)["shards"][0]["key"]
     cluster.owner(key)("DEL", key)
     assert b"is missing" in subprocess.run(ask, capture_output=True, timeout=120).stderr
+    cluster.owner(key)("BF.MADD", key, *items(0, 90))
+    assert b"lost items" in subprocess.run(ask, capture_output=True, timeout=120).stderr
 
 
 def test_answers_keep_their_order_and_keys_their_form(cluster: Cluster) -> None:
@@ -66,19 +74,47 @@ def test_answers_keep_their_order_and_keys_their_form(cluster: Cluster) -> None:
     skipstone("add", url, keys=digests[::2])
     assert "line 2" in skipstone("add", url, keys=[digests[1], "bad"], status=2)
     assert skipstone("check", url, "--absent", keys=digests).split() == digests[1::2]
-    assert "MD5" in skipstone("check", url, keys=["0" * 32], status=2)
+    assert "keys are hex" in skipstone("add", url, "--keys=text", keys=["x"], status=2)
     report = info(url)
-    assert report["warnings"][0].startswith("overfill") and report["key_length"] == 20
+    assert report["warnings"][0].startswith("overfill") and report["key_encoding"] == "hex"
     assert {shard["node"] for shard in report["shards"]} == set(report["nodes"])
+    skipstone("build", url, keys=digests)
+    assert "MD5" in skipstone("check", url, keys=["0" * 32], status=2)
+
+
+def test_an_add_never_changes_how_keys_are_read(server: Server) -> None:
+    url, ids = server.url("ids"), [f"{number:012x}" for number in range(3000)]
+    skipstone("build", url, "--capacity=10k")
+    layout = server("HGETALL", "ids:layout")
+    assert info(url)["items"] == 0
+    assert "keys are text" in skipstone("add", url, "--keys=hex", keys=ids, status=2)
+    skipstone("add", url, keys=ids)
+    assert skipstone("check", url, "--absent", keys=ids, status=1) == ""
+    assert server("HGETALL", "ids:layout") == layout
+
+
+def test_a_running_check_stops_if_a_build_changes_the_keys(server: Server) -> None:
+    url, ids = server.url("ids"), [f"{number:012x}" for number in range(20_000)]
+    skipstone("build", url, keys=ids)
+    check, pipe = command("check", url, "--absent"), subprocess.PIPE
+    with subprocess.Popen(check, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as reader:
+        assert reader.stdin
+        # This is more than a pipe holds, so by its end the reader has opened the filter.
+        lines = "\n".join(ids) + "\n"
+        reader.stdin.write(lines)
+        skipstone("build", url, "--keys=hex", keys=ids)
+        absent, message = reader.communicate(lines, timeout=120)
+    assert (reader.returncode, absent) == (2, "") and "another kind of key" in message
 
 
 @pytest.mark.parametrize(
     ("mishap", "fault"),
-    [(None, "is missing"), ("SET", "has been overwritten"), ("BF.ADD", "has lost items")],
+    [(None, "is missing"), ("SET", "has been overwritten"), ("BF.ADD", "has been overwritten")],
 )
 def test_a_lost_shard_is_never_absent(server: Server, mishap: str | None, fault: str) -> None:
     url = server.url("seen")
-    skipstone("build", url, keys=items(0, 1000))
+    skipstone("build", url, "--capacity=10k")
+    skipstone("add", url, keys=items(0, 1000))
     key = info(url)["shards"][3]["key"]
     server("DEL", key)
     if mishap:
@@ -87,6 +123,32 @@ def test_a_lost_shard_is_never_absent(server: Server, mishap: str | None, fault:
     assert fault in skipstone("check", url, "--absent", keys=items(0, 1000), status=2)
     assert fault in skipstone("add", url, keys=items(0, 100), status=2)
     assert server("EXISTS", key) == bool(mishap)
+    assert fault in info(url, status=2)["warnings"][0]
+
+
+@pytest.mark.parametrize("kind", ["bloom", "ribbon"])
+def test_a_shard_must_be_itself_and_whole(server: Server, kind: str) -> None:
+    url = server.url("seen")
+    skipstone("build", url, "--kind", kind, "--rate=1e-6", "--shards=2", keys=items(0, 1000))
+    assert info(url)["items"] in (999, 1000)
+    layout = json.loads(server("HGET", "seen:layout", server("HGET", "seen:layout", "current")))
+    small, large = sorted(layout["shards"], key=lambda shard: shard["items"])
+    server("COPY", large["key"], small["key"], "REPLACE")
+    assert "has been overwritten" in skipstone("check", url, keys=items(0, 1000), status=2)
+    server("DEL", small["key"])
+    server("BF.MADD", small["key"], *small["sentinels"])
+    assert "has lost items" in skipstone("check", url, keys=items(0, 1000), status=2)
+
+
+@pytest.mark.parametrize(
+    "fields", ["title hi building 7", "building 7", "title hi", "building current current building"]
+)
+def test_a_foreign_hash_is_left_alone(server: Server, fields: str) -> None:
+    server("HSET", "page:layout", *fields.split())
+    before = server.info("rdb_changes_since_last_save")
+    for verb in ("build", "add", "drop"):
+        skipstone(verb, server.url("page"), keys=["x"], status=2)
+    assert server.info("rdb_changes_since_last_save") == before
 
 
 def test_a_server_out_of_reach_is_never_absent(server: Server) -> None:

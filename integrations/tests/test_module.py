@@ -114,6 +114,19 @@ def test_the_size_limit_refuses_before_allocating(server: Server) -> None:
     assert not server("EXISTS", "vast") and server.info("used_memory_peak") < 50e6
 
 
+def test_the_size_limit_holds_for_restore(server: Server, tmp_path: Path) -> None:
+    server("BF.RESERVE", "large", 0.01, 60_000_000)
+    server("BF.ADD", "small", "x")
+    with Server(tmp_path, "--skipstone.max-filter-bytes", "1mb") as strict:
+        with pytest.raises(ResponseError, match="Bad data format"):
+            strict("RESTORE", "large", 0, server("DUMP", "large"))
+        with pytest.raises(ResponseError, match="Bad data format"):
+            server("MIGRATE", HOST, strict.port, "large", 0, 60_000)
+        assert server("EXISTS", "large") and not strict("EXISTS", "large")
+        assert strict.info("used_memory_peak") < 20e6
+        strict("RESTORE", "small", 0, server("DUMP", "small"))
+
+
 def test_extreme_settings_get_an_answer_or_a_refusal(server: Server) -> None:
     server("CONFIG SET", "skipstone.max-filter-bytes", "4mb")
     rates = ("5e-324", "1e-300", "1e-17", "1e-9", "0.5", "0.9999999999999999")
@@ -165,14 +178,14 @@ def test_a_dump_loads_and_answers_only_when_whole(server: Server) -> None:
 
 
 def ribbon_key(server: Server) -> str:
-    """Builds a Ribbon of 1,000 items in one key."""
+    """Builds a Ribbon of 1,000 items and 3 sentinels in one key."""
     skipstone("build", server.url("r"), "--kind=ribbon", "--shards=1", keys=items(0, 1000))
     return str(server("KEYS", "r:*{*")[0].decode())
 
 
 def test_a_ribbon_answers_but_takes_nothing(server: Server) -> None:
     key = ribbon_key(server)
-    assert all(server("BF.MEXISTS", key, *items(0, 1000))) and server("BF.CARD", key) == 1000
+    assert all(server("BF.MEXISTS", key, *items(0, 1000))) and server("BF.CARD", key) == 1003
     assert 50 < sum(server("BF.MEXISTS", key, *items(-10_000, 0))) < 150
     with pytest.raises(ResponseError, match="Ribbon filter takes no more items"):
         server("BF.ADD", key, "x")
@@ -211,6 +224,7 @@ def fill(server: Server) -> None:
     ribbon_key(server)
     server("BF.MADD", "grown", *items(0, 1000))
     server("COPY", "grown", "copy")
+    server("RESTORE", "restored", 0, server("DUMP", "grown"))
     server("BF.ADD", "copy", "only in the copy")
     assert server("bf.card", "copy") == server("bf.card", "grown") + 1
     server("BF.LOADCHUNK", "half", *dump(server, "grown")[0])

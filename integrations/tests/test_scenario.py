@@ -147,10 +147,12 @@ class Scenario:
         key = self.info()["shards"][1]["key"]
         owner = self.cluster.owner(key)
         saved = owner("DUMP", key)
+        self.add_some()
         owner("DEL", key)
         message = skipstone("check", self.url, self.present, "--absent", status=2)
         assert message == f"error: shard {key} is missing; build the filter again\n"
         owner("RESTORE", key, 0, saved)
+        skipstone("add", self.url, keys=self.added)
 
     def fail_over(self) -> None:
         """Kills the primary that holds the layout, once its replica has caught up."""

@@ -1,5 +1,6 @@
 //! The `skipstone` program: its commands, and which function runs each.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -67,8 +68,20 @@ enum Command {
     },
 }
 
+/// The arguments that are not the user's own keys and values, which may be anything.
+fn places(arguments: &[OsString]) -> &[OsString] {
+    match arguments.get(1).and_then(|command| command.to_str()) {
+        Some("slot") => &[],
+        Some("get" | "put" | "delete" | "scan") => arguments.get(2..3).unwrap_or_default(),
+        _ => arguments.get(1..).unwrap_or_default(),
+    }
+}
+
 /// Runs `skipstone` with the process's arguments.
 pub fn main() -> ExitCode {
+    if let Err(error) = filter::refuse_passwords(places(&Vec::from_iter(std::env::args_os()))) {
+        return output::run(|_| Err(error));
+    }
     let command = Command::parse();
     output::run(|out| match command {
         Command::Seeks(args) => seeks::run(args, out),

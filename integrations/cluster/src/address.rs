@@ -127,11 +127,15 @@ mod tests {
 
     #[test]
     fn a_password_is_never_shown() {
-        for text in
-            ["redis://:secret@db/a", "redis://ada:se/cr@et@db/a", "redis://db/a?pass=secret"]
-        {
+        for text in [
+            "redis://:secret@db/a",
+            "redis://ada:secret/secret@secret@db/a",
+            "redis:/:secret@db/a",
+            "redis://db/a?pass=secret",
+        ] {
+            assert!(text.contains("secret"));
             let error = text.parse::<Address>().unwrap_err();
-            assert!(!format!("{error} {error:?}").contains("secret"));
+            assert!(!format!("{error} {error:?}").contains("secret"), "{text}");
         }
         let address = "redis://db/a".parse::<Address>().unwrap().with_password("secret");
         assert_eq!(format!("{address} {address:?}"), r#"redis://db/a Address("redis://db/a")"#);

@@ -3,12 +3,12 @@
 //! Items wait in a local spool until all have come, so bad input never touches the cluster, and
 //! every shard is sized from its exact count.
 
-use redis::cmd;
-use skipstone_filter::{Filter, Kind, Target};
+use redis::{Cmd, FromRedisValue, Value, cmd};
+use skipstone_filter::{Filter, Kind, Target, hash};
 use skipstone_sharded::{Keep, Report, Spec, Spool};
 
 use crate::catalog::Catalog;
-use crate::layout::{Layout, Shard};
+use crate::layout::{Keys, Layout, Shard};
 use crate::servers::{Request, Servers};
 use crate::shard::{self, Batch, Verb};
 use crate::{Address, Error, info};
@@ -22,6 +22,7 @@ const BATCH_BYTES: usize = 1 << 20;
 pub struct ClusterBuilder {
     catalog: Catalog,
     spec: Spec,
+    keys: Keys,
     spool: Spool,
 }
 
@@ -32,10 +33,16 @@ impl ClusterBuilder {
     pub fn new(address: &Address, spec: Spec) -> Result<Self, Error> {
         spec.validate()?;
         let mut catalog = Catalog::connect(address)?;
-        catalog.current()?;
+        catalog.verify()?;
         let keep = if spec.kind == Kind::Bloom { Keep::Items } else { Keep::Hashes };
         let folder = spec.scratch_dir.clone().unwrap_or_else(std::env::temp_dir);
-        Ok(Self { catalog, spool: Spool::new(spec.route, keep, folder)?, spec })
+        Ok(Self { catalog, spool: Spool::new(spec.route, keep, folder)?, spec, keys: Keys::Text })
+    }
+
+    /// Tells other clients how the items are written. The default is text.
+    #[must_use]
+    pub fn with_keys(self, keys: Keys) -> Self {
+        Self { keys, ..self }
     }
 
     /// Adds an item. Items may repeat and come in any order.
@@ -51,7 +58,7 @@ impl ClusterBuilder {
         self.catalog.servers.refresh();
         let least = SHARDS_PER_PRIMARY * self.catalog.servers.topology().primaries().len();
         let shards = self.spec.shard_count(self.spool.items(), least)?;
-        let mut layout = Layout::new(&self.catalog.name, &self.spec, shards);
+        let mut layout = Layout::new(&self.catalog.name, &self.spec, self.keys, shards);
         self.catalog.begin(&layout)?;
         let outcome = self.write_and_publish(&mut layout, progress);
         if outcome.is_err() {
@@ -97,11 +104,21 @@ impl ClusterBuilder {
         let items = self.spool.distinct_hashes(index, shards)?.len();
         shard.capacity = self.spec.shard_capacity(items, shards);
         let servers = &mut self.catalog.servers;
-        create(servers, shard, "BF.RESERVE", (self.spec.rate, shard.capacity))?;
+        let Shard { key, sentinels, .. } = &*shard;
+        let room = shard.capacity + sentinels.len() as u64;
+        let (_, _, planted): (Value, Value, Vec<bool>) = create(
+            servers,
+            key,
+            &[
+                cmd("BF.RESERVE").arg((key, self.spec.rate, room)),
+                cmd("BF.INSERT").arg((key, "NOCREATE", "ITEMS")).arg(sentinels),
+            ],
+        )?;
 
-        let (mut batch, mut new_items) = (Batch::new(Verb::Add, shard), 0);
+        let mut new_items = planted.iter().filter(|&&is_new| is_new).count() as u64;
+        let mut batch = Batch::new(Verb::Add, shard);
         let mut flush = |batch: Batch| {
-            let answers = shard::send(servers, &[batch])?;
+            let answers = shard::send(servers, Verb::Add, &[batch])?;
             new_items += answers.iter().flatten().filter(|&&is_new| is_new).count() as u64;
             Ok::<_, Error>(())
         };
@@ -125,10 +142,12 @@ impl ClusterBuilder {
         index: usize,
         shards: usize,
     ) -> Result<(), Error> {
-        let hashes = self.spool.hashes(index, shards)?;
+        let mut hashes = self.spool.hashes(index, shards)?;
+        hashes.extend(shard.sentinels.iter().map(|sentinel| hash(sentinel.as_bytes())));
         let ribbon = Filter::build(Kind::Ribbon, hashes, Target::Rate(self.spec.rate))?;
-        (shard.capacity, shard.items) = (ribbon.keys(), ribbon.keys());
-        create(&mut self.catalog.servers, shard, "BF.LOADCHUNK", (1, &ribbon.to_bytes()[..]))
+        (shard.capacity, shard.items) = (shard.without_sentinels(ribbon.keys()), ribbon.keys());
+        let (key, bytes) = (&shard.key, ribbon.to_bytes());
+        create(&mut self.catalog.servers, key, &[cmd("BF.LOADCHUNK").arg((key, 1, &bytes[..]))])
     }
 
     fn superseded(&self) -> Error {
@@ -136,12 +155,11 @@ impl ClusterBuilder {
     }
 }
 
-/// Makes a shard's key with `command`. Deleting it first makes the request safe to repeat.
-fn create(
+/// Makes a shard's key with `commands`. Deleting it first makes the request safe to repeat.
+fn create<T: FromRedisValue>(
     servers: &mut Servers,
-    Shard { key, .. }: &Shard,
-    command: &str,
-    args: impl redis::ToRedisArgs,
-) -> Result<(), Error> {
-    servers.run_one(Request::new(key, &[cmd("UNLINK").arg(key), cmd(command).arg(key).arg(args)]))
+    key: &str,
+    commands: &[&Cmd],
+) -> Result<T, Error> {
+    servers.run_one(Request::new(key, &[&[&*cmd("UNLINK").arg(key)], commands].concat()))
 }

@@ -30,12 +30,6 @@ const PUBLISH: &str = "
     end
     return redis.call('HGET', KEYS[1], 'current') == ARGV[1]";
 
-/// Replaces the layout of the current generation, and of no other.
-const AMEND: &str = "
-    if redis.call('HGET', KEYS[1], 'current') ~= ARGV[1] then return false end
-    redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
-    return true";
-
 /// Ends a build that failed, and lists it again in case a rival swept while it was still writing.
 const ABANDON: &str = "
     if redis.call('HGET', KEYS[1], 'building') == ARGV[1] then
@@ -63,6 +57,13 @@ impl Catalog {
         self.parse(fields.get(generation).map_or("", String::as_str)).map(Some)
     }
 
+    /// Fails unless the hash is missing or wholly ours. One that is somebody else's, or a newer
+    /// release's, must be left as it is.
+    pub fn verify(&mut self) -> Result<(), Error> {
+        let fields = self.fields()?;
+        self.layouts(&fields).map(drop)
+    }
+
     pub fn is_current(&mut self, layout: &Layout) -> Result<bool, Error> {
         self.points_to(CURRENT, layout)
     }
@@ -73,6 +74,7 @@ impl Catalog {
 
     /// Lists a new build, in place of any other.
     pub fn begin(&mut self, layout: &Layout) -> Result<(), Error> {
+        self.verify()?;
         let Layout { generation, .. } = layout;
         self.run(self.command("HSET").arg((BUILDING, generation, generation, layout.to_json())))
     }
@@ -80,11 +82,6 @@ impl Catalog {
     /// Switches readers to a build. False if a later build, or a drop, came first.
     pub fn publish(&mut self, layout: &Layout) -> Result<bool, Error> {
         self.script(PUBLISH, layout)
-    }
-
-    /// Stores a change to the current layout. False if it is no longer current.
-    pub fn amend(&mut self, layout: &Layout) -> Result<bool, Error> {
-        self.script(AMEND, layout)
     }
 
     /// Gives up a build, and deletes its shards unless it did become current.
@@ -95,28 +92,49 @@ impl Catalog {
 
     /// Deletes every generation, and says whether there was any.
     pub fn clear(&mut self) -> Result<bool, Error> {
-        // A layout that we cannot read is better left whole, for a release that can.
-        self.current()?;
+        self.verify()?;
         self.run::<()>(self.command("HDEL").arg((CURRENT, BUILDING)))?;
         Ok(self.sweep()? > 0)
     }
 
     /// Deletes the generations that are neither current nor building, and counts them.
     pub fn sweep(&mut self) -> Result<usize, Error> {
-        let mut fields = self.fields()?;
-        for pointer in [CURRENT, BUILDING] {
-            fields.remove(pointer).and_then(|generation| fields.remove(&generation));
-        }
-        for (generation, json) in &fields {
-            let layout = self.parse(json)?;
+        let fields = self.fields()?;
+        let mut unused = self.layouts(&fields)?;
+        unused.retain(|layout| {
+            [CURRENT, BUILDING].iter().all(|&it| fields.get(it) != Some(&layout.generation))
+        });
+        for layout in &unused {
             let keys = layout.shards.iter().map(|shard| &shard.key);
             let unlinks: Vec<_> =
                 keys.map(|key| Request::new(key, &[cmd("UNLINK").arg(key)])).collect();
             self.servers.run(&unlinks).into_iter().collect::<Result<(), _>>()?;
             self.servers.wait_for_replicas();
-            self.run::<()>(self.command("HDEL").arg(generation))?;
+            self.run::<()>(self.command("HDEL").arg(&layout.generation))?;
         }
-        Ok(fields.len())
+        Ok(unused.len())
+    }
+
+    /// Every generation that is listed, or an error if any field is not as we write it.
+    fn layouts(&self, fields: &HashMap<String, String>) -> Result<Vec<Layout>, Error> {
+        let is_pointer = |field: &str| [CURRENT, BUILDING].contains(&field);
+        let foreign = || Error::Layout {
+            key: self.key.clone(),
+            fault: "it has fields that are not a filter's".to_owned(),
+        };
+        let mut layouts = Vec::new();
+        for (field, value) in fields {
+            if is_pointer(field) {
+                if is_pointer(value) || !fields.contains_key(value) {
+                    return Err(foreign());
+                }
+            } else if Layout::is_generation(field) {
+                layouts.push(self.parse(value)?);
+            } else {
+                return Err(foreign());
+            }
+        }
+        Ok(layouts)
     }
 
     fn fields(&mut self) -> Result<HashMap<String, String>, Error> {

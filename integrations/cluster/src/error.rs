@@ -45,7 +45,7 @@ pub enum Error {
     /// A build succeeded, but could not delete an older generation. The next build or drop will.
     #[error("the new filter is in use, but an old one still takes memory: {0}")]
     Untidy(Box<Error>),
-    /// The stored layout is damaged, or from a newer release.
+    /// The stored layout is damaged, from a newer release, or somebody else's hash.
     #[error("cannot read the layout in {key}: {fault}")]
     Layout {
         /// The key that holds it.

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use skipstone_filter::Kind;
-use skipstone_sharded::{Report, check_metadata, shard_at};
+use skipstone_sharded::{Report, shard_at};
 
 use crate::catalog::Catalog;
-use crate::layout::Layout;
+use crate::layout::{Keys, Layout};
 use crate::shard::{self, Batch, Verb};
 use crate::{Address, Error, info};
 
@@ -45,18 +45,9 @@ impl ClusterFilter {
         &self.layout.metadata
     }
 
-    /// Replaces the metadata. Fails if the filter has been built again since it last answered.
-    pub fn set_metadata(&mut self, metadata: &[u8]) -> Result<(), Error> {
-        check_metadata(metadata)?;
-        if metadata != self.metadata() {
-            let mut layout = self.layout.clone();
-            layout.metadata = metadata.to_vec();
-            if !self.catalog.amend(&layout)? {
-                return Err(Error::Superseded(self.catalog.name.clone()));
-            }
-            self.layout = layout;
-        }
-        Ok(())
+    /// How the items of the generation that answered last are written.
+    pub fn keys(&self) -> Keys {
+        self.layout.keys
     }
 
     /// Whether each item may be in the set, in order. All the answers are from one generation.
@@ -134,7 +125,7 @@ impl ClusterFilter {
                 places.push((batch, batches[batch].items));
                 batches[batch].push(item.as_ref());
             }
-            let replies = shard::send(&mut self.catalog.servers, &batches)?;
+            let replies = shard::send(&mut self.catalog.servers, verb, &batches)?;
             answers.extend(places.into_iter().map(|(batch, place)| replies[batch][place]));
         }
         Ok(answers)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use redis::{Value, cmd, from_redis_value_ref};
-use skipstone_filter::Kind;
+use skipstone_filter::{Kind, ScalableBloom};
 use skipstone_sharded::{Report, ShardReport};
 
 use crate::Error;
@@ -15,8 +15,9 @@ type Figures = HashMap<String, Value>;
 
 pub(crate) fn report(servers: &mut Servers, layout: &Layout) -> Report {
     servers.refresh();
-    let keys = layout.shards.iter().map(|shard| &shard.key);
-    let requests: Vec<_> = keys.map(|key| Request::new(key, &[cmd("BF.INFO").arg(key)])).collect();
+    let requests = Vec::from_iter(layout.shards.iter().map(|shard| {
+        Request::new(&shard.key, &[cmd("BF.INFO").arg(&shard.key), &shard.roll_call()])
+    }));
     let replies = servers.run(&requests);
     let topology = servers.topology();
     let shards = layout.shards.iter().zip(replies).map(|(shard, reply)| {
@@ -39,15 +40,16 @@ pub(crate) fn report(servers: &mut Servers, layout: &Layout) -> Report {
 fn measure(
     layout: &Layout,
     shard: &Shard,
-    reply: Result<(Figures,), Error>,
+    reply: Result<(Figures, Vec<bool>), Error>,
 ) -> Result<ShardReport, Error> {
-    let (figures,) = reply.map_err(|error| shard.explain(error))?;
+    let (figures, sentinels) = reply.map_err(|error| shard.explain(error))?;
     let figure = |name: &str| {
         let value = figures.get(name).unwrap_or(&Value::Nil);
         from_redis_value_ref::<u64>(value).map_err(|error| Error::refused(&shard.key, error))
     };
     let (items, bytes) = (figure("Number of items inserted")?, figure("Size")?);
-    shard.check(Some(items))?;
+    shard.check(Some(items), &sentinels)?;
+    let items = shard.without_sentinels(items);
     let estimated_rate = match layout.kind {
         Kind::Bloom => scaling_bloom_rate(layout.rate, shard.capacity.max(1), items),
         Kind::Ribbon if items == 0 => 0.0,
@@ -57,17 +59,18 @@ fn measure(
     Ok(ShardReport { items, bytes, sub_filters, estimated_rate, ..ShardReport::default() })
 }
 
-/// The first sub-filter has half the rate, and each later one twice the room at half the rate again.
-fn scaling_bloom_rate(mut rate: f64, mut capacity: u64, mut items: u64) -> f64 {
+/// The rate of a filter that grows as `BF.RESERVE` makes it, once it has `items`.
+fn scaling_bloom_rate(rate: f64, capacity: u64, mut items: u64) -> f64 {
     let mut sum = 0.0;
-    while items > 0 {
-        rate /= 2.0;
+    for (capacity, rate) in ScalableBloom::builder(capacity, rate).stages() {
+        if items == 0 {
+            break;
+        }
         let held = items.min(capacity);
         let bits_when_full = Kind::Bloom.bits_per_key_for(rate);
         sum += bits_when_full
             .map_or(rate, |bits| Kind::Bloom.rate_at(bits * capacity as f64 / held as f64));
         items -= held;
-        capacity = capacity.saturating_mul(2);
     }
     sum
 }

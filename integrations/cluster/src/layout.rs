@@ -6,6 +6,8 @@ use skipstone_shard::{SLOT_COUNT, slot};
 use skipstone_sharded::{Route, Spec};
 
 const VERSION: u32 = 1;
+/// Another filter with a rate of 1% has them all once in a million times.
+const SENTINELS_PER_SHARD: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Layout {
@@ -16,6 +18,7 @@ pub(crate) struct Layout {
     pub kind: Kind,
     pub route: Route,
     pub rate: f64,
+    pub keys: Keys,
     #[serde(with = "const_hex::serde::no_prefix")]
     pub metadata: Vec<u8>,
     pub shards: Vec<Shard>,
@@ -28,6 +31,20 @@ pub(crate) struct Shard {
     pub capacity: u64,
     /// Its `BF.CARD` when it was built. If that is ever less, it has lost items.
     pub items: u64,
+    /// Random items that it was built with. A filter that lacks one is not this shard.
+    pub sentinels: Vec<String>,
+}
+
+/// How people write a filter's items. The layout says so for the sake of other clients; this crate
+/// always takes the bytes themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keys {
+    /// As they are.
+    #[default]
+    Text,
+    /// As two hex digits a byte, which a client must decode.
+    Hex,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,10 +56,15 @@ enum KindName {
 
 impl Layout {
     /// A new generation of the filter `name`, with empty shards.
-    pub fn new(name: &str, spec: &Spec, shards: usize) -> Self {
-        let generation = format!("{:016x}", fastrand::u64(..));
-        let shard =
-            |tag| Shard { key: format!("{name}:{generation}:{{{tag}}}"), capacity: 0, items: 0 };
+    pub fn new(name: &str, spec: &Spec, keys: Keys, shards: usize) -> Self {
+        let random_word = || format!("{:016x}", fastrand::u64(..));
+        let generation = random_word();
+        let shard = |tag| Shard {
+            key: format!("{name}:{generation}:{{{tag}}}"),
+            capacity: 0,
+            items: 0,
+            sentinels: (0..SENTINELS_PER_SHARD).map(|_| random_word()).collect(),
+        };
         let shards = spread_tags(shards).into_iter().map(shard).collect();
         let Spec { kind, route, rate, .. } = *spec;
         Self {
@@ -51,9 +73,15 @@ impl Layout {
             kind,
             route,
             rate,
+            keys,
             metadata: spec.metadata.clone(),
             shards,
         }
+    }
+
+    /// Whether `word` has the form of a generation.
+    pub fn is_generation(word: &str) -> bool {
+        word.len() == 16 && const_hex::check_raw(word)
     }
 
     /// Reads a layout of the filter `name`, or says what is wrong with it.
@@ -105,7 +133,7 @@ mod tests {
     fn equal_runs_of_slots_get_equal_numbers_of_shards() {
         for (shards, nodes) in [(3, 3), (24, 3), (24, 4), (1000, 8), (4096, 64)] {
             let mut loads = vec![0; nodes];
-            for shard in Layout::new("seen", &Spec::default(), shards).shards {
+            for shard in Layout::new("seen", &Spec::default(), Keys::Text, shards).shards {
                 loads[usize::from(slot(shard.key)) * nodes / 16_384] += 1;
             }
             assert_eq!(loads, vec![shards / nodes; nodes]);
@@ -114,8 +142,9 @@ mod tests {
 
     #[test]
     fn a_newer_or_borrowed_layout_is_refused() {
-        let json =
-            Layout::new("seen", &Spec { metadata: vec![1, 2], ..Spec::default() }, 2).to_json();
+        let spec = Spec { metadata: vec![1, 2], ..Spec::default() };
+        let json = Layout::new("seen", &spec, Keys::Hex, 2).to_json();
+        assert!(json.contains(r#""keys":"hex""#));
         assert_eq!(Layout::parse("seen", &json).unwrap().metadata, [1, 2]);
         assert!(Layout::parse("copy", &json).unwrap_err().contains("not this filter's"));
         assert!(Layout::parse("seen", r#"{"version":2}"#).unwrap_err().contains("newer release"));

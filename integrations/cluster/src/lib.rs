@@ -39,5 +39,6 @@ pub use address::Address;
 pub use build::ClusterBuilder;
 pub use error::Error;
 pub use filter::ClusterFilter;
+pub use layout::Keys;
 pub use skipstone_filter::Kind;
 pub use skipstone_sharded::{Report, Route, ShardReport, Spec};

@@ -2,7 +2,8 @@
 //!
 //! `BF.MEXISTS` calls everything absent from a key that is missing, or that holds something else,
 //! and `BF.MADD` would quietly make a new filter there. So each request is a transaction that also
-//! asks whether the key exists and how many items it has, and a write never creates a key.
+//! asks whether the key exists, how many items it has and whether its sentinels are among them, and
+//! a write never creates a key.
 
 use redis::{Cmd, cmd};
 
@@ -30,7 +31,7 @@ impl<'a> Batch<'a> {
     pub fn new(verb: Verb, shard: &'a Shard) -> Self {
         let mut command = Cmd::new();
         match verb {
-            Verb::Check => command.arg("BF.MEXISTS").arg(&shard.key),
+            Verb::Check => command.arg("BF.MEXISTS").arg(&shard.key).arg(&shard.sentinels),
             Verb::Add => command.arg("BF.INSERT").arg(&shard.key).arg("NOCREATE").arg("ITEMS"),
         };
         Self { shard, command, items: 0, bytes: 0 }
@@ -42,14 +43,23 @@ impl<'a> Batch<'a> {
         self.bytes += item.len();
     }
 
-    fn request(&self) -> Request<'a> {
+    fn request(&self, verb: Verb) -> Request<'a> {
         let key = &self.shard.key;
-        Request::new(key, &[cmd("EXISTS").arg(key), cmd("BF.CARD").arg(key), &self.command])
+        let (mut exists, mut card) = (cmd("EXISTS"), cmd("BF.CARD"));
+        let (exists, card) = (&*exists.arg(key), &*card.arg(key));
+        match verb {
+            Verb::Check => Request::new(key, &[exists, card, &self.command]),
+            // To add the sentinels would make an impostor pass for the shard.
+            Verb::Add => Request::new(key, &[exists, card, &self.shard.roll_call(), &self.command]),
+        }
     }
 
+    /// The reply's answers are the sentinels', and then the items'.
     fn vouch(&self, reply: Result<(bool, u64, Vec<bool>), Error>) -> Result<Vec<bool>, Error> {
-        let (exists, items, answers) = reply.map_err(|error| self.shard.explain(error))?;
-        self.shard.check(exists.then_some(items))?;
+        let (exists, items, mut answers) = reply.map_err(|error| self.shard.explain(error))?;
+        let sentinels = self.shard.sentinels.len().min(answers.len());
+        self.shard.check(exists.then_some(items), &answers[..sentinels])?;
+        answers.drain(..sentinels);
         if answers.len() != self.items {
             return Err(self.shard.lost("answered for the wrong number of items"));
         }
@@ -58,16 +68,40 @@ impl<'a> Batch<'a> {
 }
 
 /// Sends batches, none of them empty, and returns each one's answers.
-pub(crate) fn send(servers: &mut Servers, batches: &[Batch]) -> Result<Vec<Vec<bool>>, Error> {
-    let requests: Vec<_> = batches.iter().map(Batch::request).collect();
-    batches.iter().zip(servers.run(&requests)).map(|(batch, reply)| batch.vouch(reply)).collect()
+pub(crate) fn send(
+    servers: &mut Servers,
+    verb: Verb,
+    batches: &[Batch],
+) -> Result<Vec<Vec<bool>>, Error> {
+    let requests: Vec<_> = batches.iter().map(|batch| batch.request(verb)).collect();
+    let join = |(exists, items, sentinels, added): (bool, u64, Vec<bool>, Vec<bool>)| {
+        (exists, items, [sentinels, added].concat())
+    };
+    let replies = match verb {
+        Verb::Check => servers.run(&requests),
+        Verb::Add => servers.run(&requests).into_iter().map(|reply| reply.map(join)).collect(),
+    };
+    batches.iter().zip(replies).map(|(batch, reply)| batch.vouch(reply)).collect()
 }
 
 impl Shard {
-    /// Fails unless the shard exists, with no fewer items than it is known to have had.
-    pub fn check(&self, items: Option<u64>) -> Result<(), Error> {
+    /// Asks for the sentinels.
+    pub fn roll_call(&self) -> Cmd {
+        let mut command = cmd("BF.MEXISTS");
+        command.arg(&self.key).arg(&self.sentinels);
+        command
+    }
+
+    /// The user's share of a count of items.
+    pub fn without_sentinels(&self, items: u64) -> u64 {
+        items.saturating_sub(self.sentinels.len() as u64)
+    }
+
+    /// Fails unless the shard exists, with its sentinels and no fewer items than it was built with.
+    pub fn check(&self, items: Option<u64>, sentinels: &[bool]) -> Result<(), Error> {
         match items {
             None => Err(self.lost("is missing")),
+            Some(_) if sentinels.contains(&false) => Err(self.lost("has been overwritten")),
             Some(items) if items < self.items => {
                 Err(self.lost(&format!("has lost items: it has {items} of {}", self.items)))
             }

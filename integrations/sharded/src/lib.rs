@@ -37,5 +37,5 @@ pub use error::Error;
 pub use file::{FileAdder, FileBuilder, FilterFile};
 pub use report::{Report, ShardReport};
 pub use route::{Route, shard_at};
-pub use spec::{MAX_METADATA_BYTES, MAX_SHARDS, Spec, check_metadata};
+pub use spec::{MAX_METADATA_BYTES, MAX_SHARDS, Spec};
 pub use spool::{Keep, Spool};

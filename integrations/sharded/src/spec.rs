@@ -56,8 +56,10 @@ impl Spec {
     /// Checks that the fields are in range and agree, as every builder does first.
     pub fn validate(&self) -> Result<(), Error> {
         Target::Rate(self.rate).validate()?;
-        check_metadata(&self.metadata)?;
         let fault = match (self.shards, self.capacity) {
+            _ if self.metadata.len() > MAX_METADATA_BYTES => {
+                format!("a filter's metadata has at most {MAX_METADATA_BYTES} bytes")
+            }
             (Some(shards), _) if !(1..=MAX_SHARDS).contains(&shards) => {
                 format!("a filter has from 1 to {MAX_SHARDS} shards, not {shards}")
             }
@@ -86,16 +88,6 @@ impl Spec {
         let luck = 5.0 * (share * (1.0 - 1.0 / shards as f64)).sqrt();
         ((share + luck).ceil() as u64).max(items as u64).max(1)
     }
-}
-
-/// Refuses metadata beyond [`MAX_METADATA_BYTES`].
-pub fn check_metadata(metadata: &[u8]) -> Result<(), Error> {
-    if metadata.len() > MAX_METADATA_BYTES {
-        return Err(Error::Invalid(format!(
-            "a filter's metadata has at most {MAX_METADATA_BYTES} bytes"
-        )));
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use self::place::PlaceArgs;
+pub(crate) use self::place::refuse_passwords;
 use crate::check::CheckArgs;
 use crate::format::Encoding;
 use crate::keyfile::{KeyFileArgs, KeyReader};

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use skipstone_cluster::{Address, ClusterBuilder, ClusterFilter};
+use skipstone_cluster::{Address, ClusterBuilder, ClusterFilter, Keys};
 use skipstone_filter::Kind;
 use skipstone_sharded::{FileAdder, FileBuilder, Keep, Report, Route, Spec, Spool};
 
-use super::place::{Place, PlaceArgs, ensure_same_keys};
+use super::place::{Place, PlaceArgs, ensure_same_keys, format_of};
 use crate::cleanup::Provisional;
 use crate::format::{Encoding, KeyFormat};
 use crate::keyfile::{KeyFileArgs, KeyReader};
@@ -90,7 +90,9 @@ pub(super) fn build(args: BuildArgs) -> Result<Status> {
         (0, None, None) => Ok(false),
         _ => Ok(true),
     };
-    let mut spec = args.spec(reader.format());
+    // It is recorded even with no keys to go by, since nothing may change it under readers later.
+    let format = reader.format().unwrap_or(args.input.key_file.encodings.for_output(None));
+    let mut spec = args.spec(format);
     let (rows, report) = match &place {
         Place::File(path) => {
             let scratch = scratch_beside(path)?;
@@ -100,7 +102,8 @@ pub(super) fn build(args: BuildArgs) -> Result<Status> {
             (rows, is_wanted(rows)?.then(|| builder.commit(shard_progress())).transpose()?)
         }
         Place::Cluster(address) => {
-            let mut builder = ClusterBuilder::new(address, spec)?;
+            let keys = if format.keys == Encoding::Hex { Keys::Hex } else { Keys::Text };
+            let mut builder = ClusterBuilder::new(address, spec)?.with_keys(keys);
             let rows = feed(reader, |key| Ok(builder.push(key)?))?;
             (rows, is_wanted(rows)?.then(|| builder.commit(shard_progress())).transpose()?)
         }
@@ -112,21 +115,18 @@ pub(super) fn build(args: BuildArgs) -> Result<Status> {
 }
 
 impl BuildArgs {
-    fn spec(&self, format: Option<KeyFormat>) -> Spec {
-        let encodings = self.input.key_file.encodings;
-        // With no keys to go by, only a flag says how they will be written.
-        let format = format.or(encodings.keys.map(|_| encodings.for_output(None)));
+    fn spec(&self, format: KeyFormat) -> Spec {
         Spec {
             kind: if self.kind == KindArg::Bloom { Kind::Bloom } else { Kind::Ribbon },
             rate: self.rate,
-            route: match (self.route, format.unwrap_or_default().keys) {
+            route: match (self.route, format.keys) {
                 (RouteArg::Hash, _) => Route::Hash,
                 (RouteArg::Prefix, Encoding::Hex) => Route::Prefix,
                 (RouteArg::Prefix, Encoding::Text) => Route::HexPrefix,
             },
             capacity: self.capacity,
             shards: self.shards,
-            metadata: format.map(KeyFormat::to_metadata).unwrap_or_default(),
+            metadata: format.to_metadata(),
             scratch_dir: None,
         }
     }
@@ -146,13 +146,11 @@ pub(super) fn add(args: AddArgs) -> Result<Status> {
 fn add_to_file(path: &Path, input: InputArgs) -> Result<Option<(u64, Report)>> {
     let scratch = scratch_beside(path)?;
     let mut adder = FileAdder::new(path, Some(scratch.path().to_owned()))?;
-    let (reader, metadata) =
-        input.open_to_add(adder.filter().metadata(), &adder.filter().report())?;
+    let reader = input.open_to_add(KeyFormat::from_metadata(adder.filter().metadata()))?;
     let rows = feed(reader, |key| Ok(adder.push(key)?))?;
     if rows == 0 {
         return Ok(None);
     }
-    adder.set_metadata(&metadata)?;
     Ok(Some((rows, adder.commit(shard_progress())?)))
 }
 
@@ -162,14 +160,13 @@ fn add_to_cluster(address: &Address, input: InputArgs) -> Result<Option<(u64, Re
     if before.kind == Kind::Ribbon {
         bail!(skipstone_sharded::Error::takes_no_items(address.name()));
     }
-    let (reader, metadata) = input.open_to_add(filter.metadata(), &before)?;
+    let format = format_of(&filter);
+    let reader = input.open_to_add(format)?;
     let mut spool = Spool::new(before.route, Keep::Items, std::env::temp_dir())?;
     let rows = feed(reader, |key| Ok(spool.push(key)?))?;
     if rows == 0 {
         return Ok(None);
     }
-    let format = KeyFormat::from_metadata(&metadata);
-    filter.set_metadata(&metadata)?;
 
     let (progress, mut sent) = (Progress::items("adding", Some(rows)), 0);
     let mut batch = Strings::default();
@@ -178,7 +175,7 @@ fn add_to_cluster(address: &Address, input: InputArgs) -> Result<Option<(u64, Re
         sent += 1;
         if batch.total_bytes() >= BATCH_BYTES || sent == rows {
             filter.insert_many(&batch.iter().collect::<Vec<_>>())?;
-            ensure_same_keys(format, KeyFormat::from_metadata(filter.metadata()))?;
+            ensure_same_keys(format, format_of(&filter))?;
             batch.clear();
             progress.set(sent);
         }
@@ -196,15 +193,16 @@ impl InputArgs {
         Ok(reader)
     }
 
-    /// Opens keys that are to join a filter's, and says what its metadata must become.
-    fn open_to_add(&self, metadata: &[u8], filter: &Report) -> Result<(KeyReader, Vec<u8>)> {
-        let remembered = KeyFormat::from_metadata(metadata);
-        let reader = self.open(remembered)?;
-        // A filter that was built empty learns its digests' length from the first to come.
-        let settled = remembered.filter(|_| filter.total(|shard| shard.items) > 0);
-        let is_ours = remembered.is_some() || metadata.is_empty();
-        let format = reader.format().filter(|_| is_ours).map(|format| format.merged_into(settled));
-        Ok((reader, format.map_or_else(|| metadata.to_vec(), KeyFormat::to_metadata)))
+    /// Opens keys that are to join a filter's. They must be written as `check` will read them.
+    fn open_to_add(&self, remembered: Option<KeyFormat>) -> Result<KeyReader> {
+        let keys = remembered.unwrap_or_default().keys;
+        if self.key_file.encodings.keys.is_some_and(|asked| asked != keys) {
+            let name = if keys == Encoding::Hex { "hex" } else { "text" };
+            bail!(
+                "this filter's keys are {name}, and only a new build can change that; leave out --keys"
+            );
+        }
+        self.open(remembered)
     }
 }
 

@@ -13,7 +13,7 @@ use super::format::{Header, Writer};
 use super::shard::Shard;
 use super::{FilterFile, open_marked};
 use crate::error::at;
-use crate::{Error, Keep, Report, Spec, Spool, check_metadata};
+use crate::{Error, Keep, Report, Spec, Spool};
 
 /// Builds a filter file from any number of items. Dropped without a commit, it changes nothing.
 pub struct FileBuilder {
@@ -73,11 +73,6 @@ impl FileAdder {
     /// The filter as it is before the commit.
     pub fn filter(&self) -> &FilterFile {
         &self.old
-    }
-
-    /// Replaces the filter's metadata as part of the commit.
-    pub fn set_metadata(&mut self, metadata: &[u8]) -> Result<(), Error> {
-        check_metadata(metadata).map(|()| self.old.header.metadata = metadata.to_vec())
     }
 
     /// Adds an item.
