@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use skipstone_filter::Kernel;
 
-use crate::entrants::ENTRANTS;
+use crate::entrants::{ENTRANTS, PLEAT};
 use crate::race::Plan;
 
 /// Measures Skipstone's filters beside other Rust filters. The largest size needs about 5 GB.
@@ -38,6 +38,8 @@ struct Arguments {
     space: Option<PathBuf>,
 }
 
+/// At this size `pleat`'s standard Ribbon tries seeds for minutes, and then gives up.
+const PLEAT_FAILS_AT_KEYS: usize = 100_000_000;
 const BYTE_KEYS: &str = "byte keys";
 
 fn row_names() -> Vec<&'static str> {
@@ -57,11 +59,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         arguments.keys.iter().map(|keys| Plan { keys: keys.get(), queries, rounds }).collect()
     };
     let wanted = |name| arguments.only.is_empty() || arguments.only.iter().any(|only| only == name);
-    let entrants: Vec<_> = ENTRANTS.iter().copied().filter(|entrant| wanted(entrant.0)).collect();
 
     println!("Kernel: {}. Ribbons at 1% build on every core; all else uses one.", Kernel::best());
     for plan in plans {
-        let mut rows = plan.run(&entrants);
+        let can_build = |name| name != PLEAT || plan.keys < PLEAT_FAILS_AT_KEYS;
+        let entrants =
+            ENTRANTS.iter().copied().filter(|&(name, _)| wanted(name) && can_build(name));
+        let mut rows = plan.run(&entrants.collect::<Vec<_>>());
         if wanted(BYTE_KEYS) {
             rows.extend(plan.run_on_byte_keys());
         }
