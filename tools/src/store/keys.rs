@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use skipstone::KeyspaceOptions;
 
+use super::read_ahead::ReadAhead;
 use super::{KeyspaceArgs, Opened};
 use crate::check::{self, CheckArgs};
 use crate::format::{Encoding, EncodingArgs, KeyFormat, refuse_digests_among_text};
@@ -43,10 +44,15 @@ pub(crate) fn check(args: StoreCheckArgs, out: &mut Output) -> Result<Status> {
     }
     let values = args.key_file.encodings.for_output(opened.remembered()).values.unwrap_or_default();
     let reader = opened.read_keys(args.file.as_slice(), &args.key_file)?;
+    let mut ahead = ReadAhead::new(&args.keyspace.store.store, keyspace);
     if args.with_values {
-        check::check(reader, args.check, values, out, |keys| Ok(keyspace.multi_get(keys)?))
+        check::check(reader, args.check, values, out, |keys| {
+            Ok(ahead.note(keyspace.multi_get(keys)?))
+        })
     } else {
-        check::check(reader, args.check, values, out, |keys| Ok(keyspace.multi_contains(keys)?))
+        check::check(reader, args.check, values, out, |keys| {
+            Ok(ahead.note(keyspace.multi_contains(keys)?))
+        })
     }
 }
 

@@ -6,6 +6,7 @@
 pub mod keys;
 pub mod load;
 pub mod maintain;
+mod read_ahead;
 pub mod scan;
 pub mod shards;
 pub mod stats;
