@@ -43,6 +43,9 @@ pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
+/// A clock that is set back by less than this is waited for.
+const MAX_STANDSTILL_MS: u64 = 10_000;
+
 /// A clock held to never run back, so that an expired key stays expired.
 pub(crate) struct SteadyClock {
     clock: Arc<dyn Clock>,
@@ -71,9 +74,41 @@ impl SteadyClock {
         }
     }
 
+    /// Notes that `elapsed` has passed. While the source is far behind, as after a wrong date was
+    /// put right, only this moves the time on and lets keys expire.
+    pub fn keep_pace(&self, elapsed: Duration) {
+        let latest = self.latest_ms.load(Relaxed);
+        if latest.saturating_sub(self.clock.now_ms()) > MAX_STANDSTILL_MS {
+            self.at_least(latest.saturating_add(millis(elapsed)));
+        }
+    }
+
     /// When something written now with this time to live expires.
     #[inline]
     pub fn expiry_ms(&self, ttl: Option<Duration>) -> Option<u64> {
         ttl.map(|ttl| self.now_ms().saturating_add(millis(ttl)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_step_back_is_waited_for_and_a_large_one_is_not() {
+        let (source, second) = (ManualClock::default(), Duration::from_secs(1));
+        let clock = SteadyClock::new(Arc::new(source.clone()));
+        clock.at_least(5_000);
+        clock.keep_pace(second);
+        assert_eq!(clock.now_ms(), 5_000);
+
+        clock.at_least(60_000);
+        clock.keep_pace(second);
+        assert_eq!(clock.now_ms(), 61_000);
+
+        // A source that is put forward again adds nothing to its own time.
+        source.advance(62 * second);
+        clock.keep_pace(second);
+        assert_eq!(clock.now_ms(), 62_000);
     }
 }

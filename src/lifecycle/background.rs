@@ -61,6 +61,7 @@ fn flush_loop(store: &Store) {
             }
             FlushTask::Tick => {
                 (tick_at, ticks) = (Instant::now() + TICK, ticks.wrapping_add(1));
+                store.clock.keep_pace(TICK);
                 store.work.retry_on_full_disk();
                 let is_quiet =
                     std::mem::replace(&mut seen_seq, store.sequences.logged()) == seen_seq;

@@ -99,6 +99,20 @@ fn expired_keys_stay_expired_when_the_clock_runs_back() {
 }
 
 #[test]
+fn keys_still_expire_after_a_clock_that_was_years_ahead_is_put_right() {
+    let (disk, wrong) = (MemoryFs::default(), ManualClock::default());
+    wrong.advance(Duration::from_secs(1 << 30));
+    builder(&disk).clock(wrong).open().unwrap().keyspace("k").unwrap();
+
+    let options = KeyspaceOptions::default().default_ttl(Duration::from_secs(1));
+    let db = builder(&disk).clock(ManualClock::default()).open().unwrap();
+    let cache = db.keyspace_with("cache", options).unwrap();
+    cache.ingest(keys(0..100).iter().map(|key| (key, ""))).unwrap();
+    wait_for_shrinking(&cache, 0);
+    assert_eq!(cache.get(key(0)).unwrap(), None);
+}
+
+#[test]
 fn a_queue_does_not_read_its_deleted_keys_again_and_again() {
     for is_from_front in [true, false] {
         let disk = MemoryFs::default();
