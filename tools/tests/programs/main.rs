@@ -7,6 +7,8 @@ mod golden;
 mod inspection;
 mod key_files;
 mod manners;
+#[cfg(target_os = "linux")]
+mod manual;
 mod round_trip;
 mod seeks;
 mod support;
