@@ -10,6 +10,7 @@ use crate::{Bloom, Error, Ribbon, Target};
 
 /// The two kinds of filter that are built from a known set of keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Kind {
     /// See [`Bloom`].
     Bloom,
@@ -38,6 +39,7 @@ impl fmt::Display for Kind {
 
 /// A filter of either [`Kind`]. Clones of one that was built or read from bytes share those bytes.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Filter {
     /// A Bloom filter.
     Bloom(Bloom),

@@ -88,6 +88,7 @@ fn single_batched_portable_and_shape_queries_agree() {
             let portable = match filter.clone() {
                 Filter::Bloom(bloom) => Filter::Bloom(bloom.with_kernel(Kernel::PORTABLE)),
                 Filter::Ribbon(ribbon) => Filter::Ribbon(ribbon.with_kernel(Kernel::PORTABLE)),
+                _ => unreachable!(),
             };
             let bytes = filter.to_bytes();
             let shape = shape_of(&bytes).unwrap();

@@ -88,7 +88,7 @@ impl ClusterBuilder {
             }
             match self.spec.kind {
                 Kind::Bloom => self.write_bloom(&mut layout.shards[index], index, shards)?,
-                Kind::Ribbon => self.write_ribbon(&mut layout.shards[index], index, shards)?,
+                _ => self.write_ribbon(&mut layout.shards[index], index, shards)?,
             }
         }
         self.catalog.servers.wait_for_replicas();
@@ -144,7 +144,7 @@ impl ClusterBuilder {
     ) -> Result<(), Error> {
         let mut hashes = self.spool.hashes(index, shards)?;
         hashes.extend(shard.sentinels.iter().map(|sentinel| hash(sentinel.as_bytes())));
-        let ribbon = Filter::build(Kind::Ribbon, hashes, Target::Rate(self.spec.rate))?;
+        let ribbon = Filter::build(self.spec.kind, hashes, Target::Rate(self.spec.rate))?;
         (shard.capacity, shard.items) = (shard.without_sentinels(ribbon.keys()), ribbon.keys());
         let (key, bytes) = (&shard.key, ribbon.to_bytes());
         create(&mut self.catalog.servers, key, &[cmd("BF.LOADCHUNK").arg((key, 1, &bytes[..]))])

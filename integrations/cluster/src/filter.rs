@@ -70,9 +70,7 @@ impl ClusterFilter {
                 }
                 this.send(Verb::Add, items)
             }
-            Kind::Ribbon => {
-                Err(skipstone_sharded::Error::takes_no_items(&this.catalog.name).into())
-            }
+            _ => Err(skipstone_sharded::Error::takes_no_items(&this.catalog.name).into()),
         })
     }
 

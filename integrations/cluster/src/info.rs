@@ -52,8 +52,8 @@ fn measure(
     let items = shard.without_sentinels(items);
     let estimated_rate = match layout.kind {
         Kind::Bloom => scaling_bloom_rate(layout.rate, shard.capacity.max(1), items),
-        Kind::Ribbon if items == 0 => 0.0,
-        Kind::Ribbon => layout.rate,
+        _ if items == 0 => 0.0,
+        _ => layout.rate,
     };
     let sub_filters = figure("Number of filters")?;
     Ok(ShardReport { items, bytes, sub_filters, estimated_rate, ..ShardReport::default() })

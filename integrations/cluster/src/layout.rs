@@ -14,7 +14,7 @@ pub(crate) struct Layout {
     version: u32,
     /// Random, so that no two generations share a key, even across a drop.
     pub generation: String,
-    #[serde(with = "KindName")]
+    #[serde(with = "kind_name")]
     pub kind: Kind,
     pub route: Route,
     pub rate: f64,
@@ -47,11 +47,22 @@ pub enum Keys {
     Hex,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Kind", rename_all = "lowercase")]
-enum KindName {
-    Bloom,
-    Ribbon,
+mod kind_name {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use super::Kind;
+
+    pub fn serialize<S: Serializer>(kind: &Kind, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(kind)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Kind, D::Error> {
+        match &*String::deserialize(input)? {
+            "bloom" => Ok(Kind::Bloom),
+            "ribbon" => Ok(Kind::Ribbon),
+            other => Err(de::Error::unknown_variant(other, &["bloom", "ribbon"])),
+        }
+    }
 }
 
 impl Layout {

@@ -9,6 +9,7 @@ use crate::Error;
 /// How an item gets its position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Route {
     /// The item's CRC-32. Every language has it, and it is unrelated to the filters' own hash.
     #[default]
