@@ -57,6 +57,7 @@ pub(crate) struct PartitionCounts {
     pub false_seeks: Count,
     pub seeks_saved: Count,
     pub tables_skipped_by_prefix: Count,
+    pub ended_in_memtable: Habit,
     pub ended_in_table: Habit,
 }
 

@@ -12,12 +12,13 @@ use skipstone_filter::memory::prefetch;
 
 use super::arena::{Arena, Slots};
 use super::record::{self, Record};
+use super::sieve::Sieve;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// A key that finds this many slots taken goes to the overflow tree. Chance all but never does
 /// that, and keys chosen to collide cost a logarithm each instead of a walk.
 const MAX_PROBES: usize = 48;
-const GLANCE: usize = 4;
+const SLOTS_PER_SIEVE_WORD: usize = 16;
 const MIN_SLOTS: usize = 128;
 const HASH_BITS: u64 = !(u32::MAX as u64);
 
@@ -25,6 +26,7 @@ pub(super) struct Index {
     /// A power of two of home slots, and then room for the last of them to probe.
     slots: Slots,
     shift: u32,
+    pub sieve: Sieve,
     has_rewrites: AtomicBool,
     keys: CachePadded<AtomicUsize>,
     overflow: RwLock<BTreeMap<Box<[u8]>, u64>>,
@@ -43,6 +45,7 @@ impl Index {
         Self {
             slots: Slots::zeroed(homes + MAX_PROBES),
             shift: 64 - homes.ilog2(),
+            sieve: Sieve::new(homes / SLOTS_PER_SIEVE_WORD),
             has_rewrites: AtomicBool::new(false),
             keys: CachePadded::default(),
             overflow: RwLock::default(),
@@ -54,7 +57,7 @@ impl Index {
     }
 
     pub fn size_bytes(&self) -> usize {
-        size_of_val(&*self.slots)
+        size_of_val(&*self.slots) + self.sieve.size_bytes()
     }
 
     /// Whether any key has more than one record.
@@ -74,42 +77,18 @@ impl Index {
     }
 
     #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        let home = self.slots.as_ptr().wrapping_add((hash >> self.shift) as usize);
-        prefetch(home);
-        prefetch(home.wrapping_add(GLANCE - 1));
-    }
-
-    /// Whether the first few slots show that no key has this hash. Whether one slot is taken is a
-    /// branch that cannot be predicted, while this is nearly always true.
-    #[inline]
-    fn is_plainly_absent(&self, hash: u64) -> bool {
-        let (mut has_gap, mut has_match) = (false, false);
-        for slot in &self.window(hash)[..GLANCE] {
-            let word = slot.load(Relaxed);
-            has_gap |= word == 0;
-            has_match |= (word ^ hash) & HASH_BITS == 0;
-        }
-        has_gap & !has_match
+    pub fn prefetch_slot(&self, hash: u64) {
+        prefetch(self.window(hash).as_ptr());
     }
 
     #[inline]
-    pub fn prefetch_record(&self, arena: &Arena, hash: u64) -> bool {
-        if self.is_plainly_absent(hash) {
-            return false;
+    pub fn prefetch_record(&self, arena: &Arena, hash: u64) {
+        let words = self.window(hash).iter().map(|slot| slot.load(Relaxed));
+        let mut taken = words.take_while(|&word| word != 0);
+        if let Some(word) = taken.find(|word| (word ^ hash) & HASH_BITS == 0) {
+            let offset = word as u32 as usize * record::ALIGN;
+            (0..3).for_each(|line| arena.prefetch(offset + 64 * line));
         }
-        for slot in self.window(hash) {
-            match slot.load(Relaxed) {
-                0 => return false,
-                word if (word ^ hash) & HASH_BITS != 0 => {}
-                word => {
-                    let offset = word as u32 as usize * record::ALIGN;
-                    (0..3).for_each(|line| arena.prefetch(offset + 64 * line));
-                    break;
-                }
-            }
-        }
-        true
     }
 
     #[inline]
@@ -132,7 +111,7 @@ impl Index {
 
     #[inline]
     pub fn find<'a>(&'a self, arena: &'a Arena, key: &[u8], hash: u64) -> Option<Record<'a>> {
-        if self.is_plainly_absent(hash) {
+        if !self.sieve.may_contain(hash) {
             return None;
         }
         match self.probe(arena, key, hash) {
@@ -165,6 +144,7 @@ impl Index {
         };
         if previous.is_none() {
             self.keys.store(self.keys() + 1, Relaxed);
+            self.sieve.insert(hash);
         } else if !self.has_rewrites() {
             self.has_rewrites.store(true, Relaxed);
         }
@@ -183,6 +163,7 @@ impl Index {
         let overflow = self.overflow.read();
         let taken = self.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&word| word != 0);
         for word in taken.chain(overflow.values().copied()) {
+            grown.sieve.insert(word);
             match grown.window(word).iter().find(|slot| slot.load(Relaxed) == 0) {
                 Some(slot) => slot.store(word, Relaxed),
                 None => {

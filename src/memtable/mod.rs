@@ -7,6 +7,7 @@ mod arena;
 mod index;
 mod order;
 mod record;
+mod sieve;
 
 use std::io;
 use std::sync::Arc;
@@ -36,16 +37,27 @@ pub(crate) struct Memtable {
 }
 
 impl Memtable {
+    /// Starts fetching what [`Memtable::may_contain`] reads.
     #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        self.index.prefetch(hash);
+    pub fn prefetch_sieve(&self, hash: u64) {
+        self.index.sieve.prefetch(hash);
     }
 
-    /// Starts fetching the key's newest record, once [`Memtable::prefetch`] has had time to work.
-    /// Returns whether there may be one.
     #[inline]
-    pub fn prefetch_record(&self, hash: u64) -> bool {
-        self.index.prefetch_record(&self.arena, hash)
+    pub fn may_contain(&self, hash: u64) -> bool {
+        self.index.sieve.may_contain(hash)
+    }
+
+    /// Starts fetching the key's place in the index.
+    #[inline]
+    pub fn prefetch_slot(&self, hash: u64) {
+        self.index.prefetch_slot(hash);
+    }
+
+    /// Starts fetching the key's newest record, once its slot has had time to arrive.
+    #[inline]
+    pub fn prefetch_record(&self, hash: u64) {
+        self.index.prefetch_record(&self.arena, hash);
     }
 
     /// The newest version of `key` that a reader at `seq` sees.

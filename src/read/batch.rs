@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use skipstone_filter::hash;
 use skipstone_sstable::{BlockRef, Entry, Leaf};
+use smallvec::SmallVec;
 
 use super::{Reader, Time};
 use crate::counters::PartitionCounts;
@@ -67,7 +68,7 @@ impl Reader<'_> {
                 });
             }
             for memtable in &self.view.memtables {
-                lookups.iter().for_each(|lookup| memtable.prefetch(lookup.hash));
+                lookups.iter().for_each(|lookup| memtable.prefetch_sieve(lookup.hash));
             }
             candidates.iter().for_each(|(candidate, hash)| candidate.prefetch_filter(*hash));
             self.settle_in_memtables(&mut lookups, &mut found);
@@ -82,9 +83,13 @@ impl Reader<'_> {
         const _: () = assert!(GROUP_KEYS <= 64);
         let mut likely = 0u64;
         for memtable in &self.view.memtables {
-            for lookup in &*lookups {
-                likely |= u64::from(memtable.prefetch_record(lookup.hash)) << lookup.place;
+            let mut hashes = SmallVec::<[u64; GROUP_KEYS]>::new();
+            for lookup in lookups.iter().filter(|lookup| memtable.may_contain(lookup.hash)) {
+                likely |= 1 << lookup.place;
+                hashes.push(lookup.hash);
             }
+            hashes.iter().for_each(|&hash| memtable.prefetch_slot(hash));
+            hashes.iter().for_each(|&hash| memtable.prefetch_record(hash));
         }
         if likely != 0 {
             lookups.retain(|lookup| {

@@ -1,7 +1,7 @@
 //! The skip layer: a lookup asks the filters across files before it seeks into any.
 //!
 //! A lookup's time is the length of its chain of dependent cache misses. So it hashes the key
-//! once, finds each run's one candidate table in a flat array, starts fetching the memtable's slot
+//! once, finds each run's one candidate table in a flat array, starts fetching the memtable's sieve
 //! and all the candidates' filters together, and only then looks at any of them.
 
 use skipstone_filter::hash;
@@ -40,10 +40,17 @@ impl Reader<'_> {
                 leaf.inspect(|&leaf| candidate.stored.table.prefetch_leaf(leaf));
             }
         }
-        self.view.memtables.iter().for_each(|memtable| memtable.prefetch(hash));
+        for memtable in &self.view.memtables {
+            memtable.prefetch_sieve(hash);
+            if counts.ended_in_memtable.is_likely() {
+                memtable.prefetch_slot(hash);
+            }
+        }
         candidates.iter().for_each(|candidate| candidate.prefetch_filter(hash));
 
-        if let Some(answer) = self.ask_memtables(key, hash, &make) {
+        let answer = self.ask_memtables(key, hash, &make);
+        counts.ended_in_memtable.note(answer.is_some());
+        if let Some(answer) = answer {
             counts.ended_in_table.note(false);
             return Ok(answer);
         }

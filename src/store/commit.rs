@@ -105,7 +105,9 @@ impl<'a> WriteLock<'a> {
                 generation.admit(keyspace, expected_keys, &store.directory.path)?.memtable();
             if let Op::Set(key, _) = op {
                 // The index slots arrive while the log is written.
-                memtable.prefetch(hash(key));
+                let hash = hash(key);
+                memtable.prefetch_slot(hash);
+                memtable.prefetch_sieve(hash);
             }
         }
         log.append(ops.record(), generation.last_seq + 1, store.sequences.durable())
