@@ -141,6 +141,17 @@ impl Node<'_> {
         u32::from_le_bytes(self.words()[at]) as usize
     }
 
+    /// How much of `child` would lie below `key`, in 256ths, if keys were evenly spread. The first
+    /// and last child have one separator here, and are taken to be as wide as their neighbour.
+    #[inline(always)]
+    fn share_below(&self, child: usize, key: &[u8]) -> u8 {
+        let wanted = short_head(key, self.word(SIZES_WORD) & 0xffff);
+        let inner = child.clamp(1, FANOUT - 2);
+        let (low, high) = (self.word(inner - 1) as f32, self.word(inner) as f32);
+        let share = (wanted as f32 - low) / (high - low) + (inner as f32 - child as f32);
+        (256.0 * share) as u8
+    }
+
     #[inline(always)]
     fn block(&self, leaf: usize, child: usize) -> BlockRef {
         let offset = |child| self.word(FIRST_LINK_WORD + child) as u64 * ALIGN as u64;
@@ -255,7 +266,35 @@ impl Index {
         Ok(node.block(leaf.0, self.child(file, &node, key)?))
     }
 
+    /// As [`Index::find_block`], with a guess of how far into the block `key` lies, in 256ths.
+    #[inline]
+    pub fn find_place(&self, file: &File, leaf: Leaf, key: &[u8]) -> Result<(BlockRef, u8)> {
+        let node = self.node(file, leaf.0)?;
+        let child = self.child(file, &node, key)?;
+        Ok((node.block(leaf.0, child), node.share_below(child, key)))
+    }
+
     pub fn block(&self, file: &File, number: usize) -> Result<BlockRef> {
         Ok(self.node(file, number / FANOUT)?.block(number / FANOUT, number % FANOUT))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evenly_spread_keys_are_placed_within_every_child() {
+        let mut builder = Builder::default();
+        let key = |block: u8, share: u8| u32::from(block) << 28 | u32::from(share) << 20;
+        for block in 0..FANOUT as u8 {
+            let previous = key(block, 0).checked_sub(1).map(u32::to_be_bytes);
+            let previous = previous.as_ref().map(|key| &key[..]);
+            builder.add_block(4096 * u64::from(block), previous, &key(block, 0).to_be_bytes());
+        }
+        let node = Node(builder.finish(15 * 4096, &[0xef]).unwrap()[..NODE_BYTES].to_vec().into());
+        for (block, share) in [(0, 64), (1, 0), (7, 200), (13, 255), (14, 128)] {
+            assert_eq!(node.share_below(block.into(), &key(block, share).to_be_bytes()), share);
+        }
     }
 }

@@ -30,6 +30,17 @@ pub(crate) fn prefetch_large(block: &[u8]) {
         .for_each(|line| prefetch(line.as_ptr()));
 }
 
+/// Starts fetching the part of a block that lies `share` 256ths into it. Among evenly spread keys
+/// that mostly holds the entry, which then arrives together with the header that points to it.
+#[inline]
+fn prefetch_around(block: &[u8], share: u8) {
+    const BYTES: usize = 16 * LINE_BYTES;
+    // The header comes before the entries, and an entry goes on past its key.
+    let middle = block.len() * usize::from(share) / 256 + 96;
+    let first = middle.saturating_sub(BYTES / 2).min(block.len().saturating_sub(BYTES));
+    (0..BYTES).step_by(LINE_BYTES).for_each(|at| prefetch(block.as_ptr().wrapping_add(first + at)));
+}
+
 impl Table {
     /// Looks `key` up, without asking the filters, and returns what `read` makes of its entry.
     /// `hash` is the key's [`skipstone_filter::hash`].
@@ -52,10 +63,14 @@ impl Table {
         hash: u64,
         read: impl FnOnce(Entry) -> R,
     ) -> Result<Option<R>> {
-        let block = self.find_block(leaf, key)?;
+        let (block, share) = self.index.find_place(&self.file, leaf, key)?;
         self.prefetch_header(block);
-        if let Some(bytes) = self.mapped_block(block).filter(|_| self.has_large_entries()) {
-            prefetch_large(bytes);
+        if let Some(bytes) = self.mapped_block(block) {
+            if self.has_large_entries() {
+                prefetch_large(bytes);
+            } else {
+                prefetch_around(bytes, share);
+            }
         }
         self.get_in(block, key, hash, read)
     }
