@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
-use skipstone_filter::hash;
 use skipstone_shard::Routing;
 
 use super::Store;
@@ -99,22 +98,15 @@ impl<'a> WriteLock<'a> {
         self.make_room(ops.cost_bytes)?;
         let (store, Writer { active, previous_keys, .. }) = (self.store, &mut *self.writer);
         let (log, generation) = active.as_mut().expect("room was made");
-        for (keyspace, op) in ops.iter() {
-            let expected_keys = || previous_keys.get(&keyspace).copied().unwrap_or(0);
-            let memtable =
-                generation.admit(keyspace, expected_keys, &store.directory.path)?.memtable();
-            if let Op::Set(key, _) = op {
-                // The index slots arrive while the log is written.
-                let hash = hash(key);
-                memtable.prefetch_slot(hash);
-                memtable.prefetch_sieve(hash);
-            }
+        for space in spaces {
+            let expected_keys = || previous_keys.get(&space.id).copied().unwrap_or(0);
+            generation.admit(space.id, expected_keys, &store.directory.path)?;
         }
+        // The first index slots arrive while the log is written.
+        generation.prefetch(ops.iter());
         log.append(ops.record(), generation.last_seq + 1, store.sequences.durable())
             .inspect_err(|error| store.stop_writes_if_needed(error))?;
-        for (keyspace, op) in ops.iter() {
-            generation.apply(keyspace, op);
-        }
+        generation.apply_all(ops.iter());
         for space in spaces {
             if let Some(memtable) = generation.take_replaced(space.id) {
                 space.show_memtable(memtable);

@@ -8,11 +8,15 @@ use std::path::Path;
 
 use skipstone_filter::hash;
 use skipstone_sstable::Version;
+use smallvec::SmallVec;
 
 use super::ops::Op;
 use crate::error::{IoContext, Result};
 use crate::memtable::{Memtable, MemtableWriter};
 use crate::range_deletes::RangeDelete;
+
+/// How many writes overlap their cache misses.
+const GROUP_OPS: usize = 64;
 
 pub(crate) struct Generation {
     pub log_number: u64,
@@ -56,18 +60,43 @@ impl Generation {
         keyspace: u32,
         expected_keys: impl FnOnce() -> usize,
         store: &Path,
-    ) -> Result<&mut MemtableWriter> {
+    ) -> Result<()> {
         use std::collections::btree_map::Entry;
-        let member = match self.members.entry(keyspace) {
-            Entry::Occupied(member) => member.into_mut(),
-            Entry::Vacant(place) => {
-                let writer =
-                    MemtableWriter::new(self.log_number, self.capacity_bytes, expected_keys());
-                let writer = writer.doing("allocate a memtable for", store)?;
-                place.insert(Member { writer, deletes: 0, expiring: 0, expiry_sum_ms: 0 })
+        if let Entry::Vacant(place) = self.members.entry(keyspace) {
+            let writer = MemtableWriter::new(self.log_number, self.capacity_bytes, expected_keys());
+            let writer = writer.doing("allocate a memtable for", store)?;
+            place.insert(Member { writer, deletes: 0, expiring: 0, expiry_sum_ms: 0 });
+        }
+        Ok(())
+    }
+
+    /// Starts fetching the index slots of the first group of `ops`. Misses overlap only in a loop
+    /// that does nothing else, so the keys are hashed beforehand.
+    #[inline]
+    pub fn prefetch<'a>(&self, ops: impl Iterator<Item = (u32, Op<'a>)>) {
+        let mut places = SmallVec::<[_; GROUP_OPS]>::new();
+        for (keyspace, op) in ops.take(GROUP_OPS) {
+            if let Op::Set(key, _) = op {
+                places.push((self.members[&keyspace].writer.memtable(), hash(key)));
             }
-        };
-        Ok(&mut member.writer)
+        }
+        for &(memtable, hash) in &places {
+            memtable.prefetch_slot(hash);
+            memtable.prefetch_sieve(hash);
+        }
+    }
+
+    /// Applies `ops`, and prefetches for each group after the first.
+    #[inline]
+    pub fn apply_all<'a>(&mut self, mut ops: impl Iterator<Item = (u32, Op<'a>)> + Clone) {
+        let mut count = 0;
+        while let Some((keyspace, op)) = ops.next() {
+            self.apply(keyspace, op);
+            count += 1;
+            if count % GROUP_OPS == 0 {
+                self.prefetch(ops.clone());
+            }
+        }
     }
 
     /// Applies `op` under the next sequence number.

@@ -68,7 +68,7 @@ impl<'a> Op<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(input: &mut Decoder<'a>) -> Option<(u32, Self)> {
         let (kind, keyspace) = (input.u8()?, input.varint()?.try_into().ok()?);
         let op = match kind {
@@ -88,7 +88,7 @@ impl<'a> Op<'a> {
 /// Each operation of a log record's payload, with its keyspace's ID. `None` is one that does not
 /// decode.
 #[inline]
-pub(crate) fn decode(payload: &[u8]) -> impl Iterator<Item = Option<(u32, Op<'_>)>> {
+pub(crate) fn decode(payload: &[u8]) -> impl Iterator<Item = Option<(u32, Op<'_>)>> + Clone {
     let mut input = Decoder::new(payload);
     std::iter::from_fn(move || (!input.rest().is_empty()).then(|| Op::decode(&mut input)))
 }
@@ -134,8 +134,8 @@ impl Ops {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (u32, Op<'_>)> {
-        decode(self.record.get(RECORD_HEADER_BYTES..).unwrap_or_default()).flatten()
+    pub fn iter(&self) -> impl Iterator<Item = (u32, Op<'_>)> + Clone {
+        decode(self.record.get(RECORD_HEADER_BYTES..).unwrap_or_default()).map_while(|op| op)
     }
 
     /// The log record, with its header still to be filled in.
