@@ -30,6 +30,8 @@ try() {
 # The builds below stand in for the one that would verify each package.
 rm -f "$CARGO_TARGET_DIR"/package/*.crate
 cargo package --quiet --no-verify --workspace --exclude skipstone-valkey
+cargo package --quiet --no-verify --manifest-path integrations/slatedb/Cargo.toml \
+    --config 'patch.crates-io.skipstone-filter.path = "filter"'
 mkdir -p "$work/packages/.cargo"
 echo '[patch.crates-io]' >"$work/packages/.cargo/config.toml"
 for package in "$CARGO_TARGET_DIR"/package/*.crate; do
@@ -38,6 +40,7 @@ for package in "$CARGO_TARGET_DIR"/package/*.crate; do
     echo "${folder%-*} = { path = \"$work/packages/$folder\" }" >>"$work/packages/.cargo/config.toml"
 done
 cd "$work/packages"
+cargo check --quiet --manifest-path skipstone-slatedb-*/Cargo.toml
 cargo install --quiet --debug --root . --path skipstone-tools-*
 try packages 'version = "0.1"'
 cd "$work"
