@@ -166,6 +166,15 @@ fn time_writes(rows: &mut Rows, db: &Db, pairs: &[Pair]) -> Result {
         load(db, pairs, |batch, at, pair| batch.insert(&many[at % 100], &pair.0, pair.1))
     })?;
 
+    for (name, partitions) in [("batches into 64 partitions", 64), ("into 1,024 partitions", 1024)]
+    {
+        let keyspace = db.keyspace_with(name, KeyspaceOptions::default().partitions(partitions))?;
+        rows.time(name, entries, || {
+            load(db, pairs, |batch, _, pair| batch.insert(&keyspace, &pair.0, pair.1))
+        })?;
+        db.drop_keyspace(name).and_then(|_| db.wait_until_idle())?;
+    }
+
     let mut sorted = pairs.to_vec();
     sorted.sort_unstable();
     for (name, pairs) in [("ingest in any order", pairs), ("ingest in order", &sorted)] {
