@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 /// Tells the store the time. Give one to [`Builder::clock`](crate::Builder::clock) to test expiry.
+///
+/// The store's time never runs back. If this clock is more than a day behind it, the store counts
+/// on by itself.
 pub trait Clock: Send + Sync + 'static {
     /// Milliseconds since the Unix epoch.
     fn now_ms(&self) -> u64;
@@ -43,8 +46,8 @@ pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
-/// A clock that is set back by less than this is waited for.
-const MAX_STANDSTILL_MS: u64 = 10_000;
+/// A clock that is behind by up to a day is waited for, which ends no key's life early.
+const MAX_STANDSTILL_MS: u64 = 24 * 60 * 60 * 1000;
 
 /// A clock held to never run back, so that an expired key stays expired.
 pub(crate) struct SteadyClock {
@@ -75,12 +78,14 @@ impl SteadyClock {
     }
 
     /// Notes that `elapsed` has passed. While the source is far behind, as after a wrong date was
-    /// put right, only this moves the time on and lets keys expire.
-    pub fn keep_pace(&self, elapsed: Duration) {
+    /// put right, only this moves the time on and lets keys expire. Returns whether it did.
+    pub fn keep_pace(&self, elapsed: Duration) -> bool {
         let latest = self.latest_ms.load(Relaxed);
-        if latest.saturating_sub(self.clock.now_ms()) > MAX_STANDSTILL_MS {
+        let is_far_behind = latest.saturating_sub(self.clock.now_ms()) > MAX_STANDSTILL_MS;
+        if is_far_behind {
             self.at_least(latest.saturating_add(millis(elapsed)));
         }
+        is_far_behind
     }
 
     /// When something written now with this time to live expires.
@@ -98,17 +103,14 @@ mod tests {
     fn a_small_step_back_is_waited_for_and_a_large_one_is_not() {
         let (source, second) = (ManualClock::default(), Duration::from_secs(1));
         let clock = SteadyClock::new(Arc::new(source.clone()));
-        clock.at_least(5_000);
-        clock.keep_pace(second);
-        assert_eq!(clock.now_ms(), 5_000);
+        clock.at_least(3_600_000);
+        assert_eq!((clock.keep_pace(second), clock.now_ms()), (false, 3_600_000));
 
-        clock.at_least(60_000);
-        clock.keep_pace(second);
-        assert_eq!(clock.now_ms(), 61_000);
+        clock.at_least(100_000_000);
+        assert_eq!((clock.keep_pace(second), clock.now_ms()), (true, 100_001_000));
 
         // A source that is put forward again adds nothing to its own time.
-        source.advance(62 * second);
-        clock.keep_pace(second);
-        assert_eq!(clock.now_ms(), 62_000);
+        source.advance(100_002 * second);
+        assert_eq!((clock.keep_pace(second), clock.now_ms()), (false, 100_002_000));
     }
 }

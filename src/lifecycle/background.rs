@@ -16,6 +16,8 @@ use crate::write::generation::Generation;
 const TICK: Duration = Duration::from_secs(1);
 /// How many ticks deletes may wait in a memtable that is still being written to.
 const BUSY_TICKS: u32 = 60;
+/// How often a store that counts its own time puts it in the manifest, for readers and recovery.
+const SAVE_TIME_TICKS: u32 = 60;
 /// A keyspace smaller than this has no space worth a flush.
 const RECLAIM_MIN_BYTES: u64 = 64 << 10;
 
@@ -61,7 +63,9 @@ fn flush_loop(store: &Store) {
             }
             FlushTask::Tick => {
                 (tick_at, ticks) = (Instant::now() + TICK, ticks.wrapping_add(1));
-                store.clock.keep_pace(TICK);
+                if store.clock.keep_pace(TICK) && ticks % SAVE_TIME_TICKS == 1 {
+                    let _ = attempt(store, || store.publish(|_| Ok(())));
+                }
                 store.work.retry_on_full_disk();
                 let is_quiet =
                     std::mem::replace(&mut seen_seq, store.sequences.logged()) == seen_seq;

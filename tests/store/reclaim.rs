@@ -113,6 +113,24 @@ fn keys_still_expire_after_a_clock_that_was_years_ahead_is_put_right() {
 }
 
 #[test]
+fn a_reader_learns_the_time_that_a_writer_counts() {
+    let (disk, wrong) = (MemoryFs::default(), ManualClock::default());
+    wrong.advance(Duration::from_secs(1 << 30));
+    let db = builder(&disk).clock(wrong).open().unwrap();
+    db.keyspace("k").unwrap().insert_with_ttl("key", "", Duration::from_secs(1)).unwrap();
+    db.close().unwrap();
+
+    let opener = || builder(&disk).clock(ManualClock::default());
+    let _writer = opener().open().unwrap();
+    let has_expired = |_| {
+        std::thread::sleep(Duration::from_millis(20));
+        let reader = opener().open_read_only().unwrap();
+        !reader.keyspace("k").unwrap().contains_key("key").unwrap()
+    };
+    assert!((0..1500).any(has_expired));
+}
+
+#[test]
 fn a_queue_does_not_read_its_deleted_keys_again_and_again() {
     for is_from_front in [true, false] {
         let disk = MemoryFs::default();
