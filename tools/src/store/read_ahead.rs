@@ -23,9 +23,15 @@ pub(super) struct ReadAhead {
 
 impl ReadAhead {
     pub fn new(store: &Path, keyspace: &Keyspace) -> Self {
+        Self::within(available_memory_bytes().unwrap_or(0), store, keyspace)
+    }
+
+    /// Tables that can't stay in memory would only push out the pages that are of use.
+    fn within(memory_bytes: u64, store: &Path, keyspace: &Keyspace) -> Self {
+        let bytes = keyspace.stats().disk_bytes;
         Self {
-            waiting: Some((store.into(), keyspace.name().into())),
-            hits_left: keyspace.stats().disk_bytes / BYTES_PER_SEEK + 1,
+            waiting: (bytes < memory_bytes / 2).then(|| (store.into(), keyspace.name().into())),
+            hits_left: bytes / BYTES_PER_SEEK + 1,
         }
     }
 
@@ -40,11 +46,20 @@ impl ReadAhead {
     }
 }
 
+/// Only Linux says.
+fn available_memory_bytes() -> Option<u64> {
+    let figures = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kib = figures.split_once("MemAvailable:")?.1.split_whitespace().next()?;
+    Some(kib.parse::<u64>().ok()? << 10)
+}
+
 fn read_tables(store: &Path, name: &str) -> anyhow::Result<()> {
     let keyspaces = inspect::list(store)?.keyspaces.into_iter();
     for table in keyspaces.filter(|each| each.name == name).flat_map(|each| each.tables) {
-        let mut file = BufReader::with_capacity(1 << 20, File::open(table.path)?);
-        io::copy(&mut file, &mut io::sink())?;
+        // A writer may have compacted it away.
+        if let Ok(file) = File::open(table.path) {
+            io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut io::sink())?;
+        }
     }
     Ok(())
 }
@@ -54,12 +69,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_enough_hits_start_the_reading() {
+    fn only_enough_hits_and_memory_start_the_reading() {
         let folder = tempfile::tempdir().unwrap();
         let db = skipstone::Db::open(&folder).unwrap();
         let keyspace = db.keyspace("k").unwrap();
         keyspace.ingest((0..10u8).map(|key| ([key], [0; BYTES_PER_SEEK as usize]))).unwrap();
-        let mut ahead = ReadAhead::new(folder.path(), &keyspace);
+        assert!(ReadAhead::within(2 << 20, folder.path(), &keyspace).waiting.is_none());
+        let mut ahead = ReadAhead::within(4 << 20, folder.path(), &keyspace);
         assert_eq!(ahead.note(vec![false; 1000]), [false; 1000]);
         ahead.note(vec![true; 10]);
         assert!(ahead.waiting.is_some());
