@@ -8,6 +8,10 @@ use std::path::Path;
 
 use crate::support::Sandbox;
 
+/// Parts of the commands whose output must be just what the page shows.
+const SAME_EVERYWHERE: [&str; 5] =
+    [" slot ", " size ", "--absent --count", "get known 0cc", " backup "];
+
 /// Each command with what the page shows after it.
 fn examples(page: &str) -> impl Iterator<Item = (&str, &str)> {
     let blocks = page.split("```console").skip(1).filter_map(|rest| rest.split("\n```").next());
@@ -41,6 +45,8 @@ fn the_examples_run_in_order() {
         let context = format!("$ {command}\n{printed}");
         if shown.starts_with("error:") {
             assert_eq!((ran.status.code(), printed.trim_end()), (Some(2), shown), "{context}");
+        } else if SAME_EVERYWHERE.iter().any(|part| command.contains(part)) {
+            assert_eq!(printed.trim_end(), shown, "{context}");
         } else {
             assert!(ran.status.success(), "{context}");
             assert_eq!(printed.is_empty(), shown.is_empty(), "{context}");
