@@ -54,7 +54,7 @@ struct Arguments {
     /// Rounds of each row [default: 5 in the main case, otherwise 3]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
-    /// Rounds of each load [default: 3 in the 100k case, otherwise 1]
+    /// Rounds of each load [default: 3 up to 1M entries, otherwise 1]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     load_rounds: Option<u16>,
     /// The length of a round; rounds with a fixed number of operations scale with it
