@@ -262,12 +262,11 @@ impl Index {
 
     #[inline]
     pub fn find_block(&self, file: &File, leaf: Leaf, key: &[u8]) -> Result<BlockRef> {
-        let node = self.node(file, leaf.0)?;
-        Ok(node.block(leaf.0, self.child(file, &node, key)?))
+        Ok(self.find_place(file, leaf, key)?.0)
     }
 
     /// As [`Index::find_block`], with a guess of how far into the block `key` lies, in 256ths.
-    #[inline]
+    #[inline(always)]
     pub fn find_place(&self, file: &File, leaf: Leaf, key: &[u8]) -> Result<(BlockRef, u8)> {
         let node = self.node(file, leaf.0)?;
         let child = self.child(file, &node, key)?;
