@@ -43,12 +43,11 @@ fn the_examples_run_in_order() {
         let ran = sandbox.shell(&format!("exec 2>&1; {}", command.replace(" /", " ")));
         let printed = String::from_utf8_lossy(&ran.stdout);
         let context = format!("$ {command}\n{printed}");
-        if shown.starts_with("error:") {
-            assert_eq!((ran.status.code(), printed.trim_end()), (Some(2), shown), "{context}");
-        } else if SAME_EVERYWHERE.iter().any(|part| command.contains(part)) {
+        let fails = shown.starts_with("error:");
+        assert_eq!(ran.status.code(), Some(if fails { 2 } else { 0 }), "{context}");
+        if fails || SAME_EVERYWHERE.iter().any(|part| command.contains(part)) {
             assert_eq!(printed.trim_end(), shown, "{context}");
         } else {
-            assert!(ran.status.success(), "{context}");
             assert_eq!(printed.is_empty(), shown.is_empty(), "{context}");
         }
     }
