@@ -1,0 +1,404 @@
+//! Applies a list of operations to a new store and to the model, and compares them as it goes.
+
+use std::ops::RangeBounds;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use skipstone::fs::{Call, MemoryFs};
+use skipstone::{Builder, Clock, Db, Iter, Keyspace, KeyspaceOptions, ManualClock, Outcome};
+use skipstone::{Routing, Snapshot};
+
+use super::diff::{Checked, same, same_answers, same_scan};
+use super::ops::{At, Background, Expect, IngestEnd, Key, Op, Open, Order, Read, Setup};
+use super::ops::{Space, Value, Write};
+use super::reference::{Model, Pairs};
+use crate::support::{builder, count_table_calls};
+
+const MOST_SNAPSHOTS: usize = 4;
+
+pub struct Failure {
+    /// How many operations passed. If all did, the failure is in the checks that end every case.
+    pub passed: usize,
+    pub message: String,
+}
+
+/// Runs one case. At its end everything is read once more, before and after reopening.
+pub fn run(setup: &Setup, ops: &[Op]) -> Result<(), Failure> {
+    let mut passed = 0;
+    let result = catch_unwind(AssertUnwindSafe(|| {
+        let mut replay = Replay::new(setup)?;
+        for op in ops {
+            replay.apply(op)?;
+            if !matches!(op, Op::Read(..)) {
+                replay.keep_in_step()?;
+            }
+            passed += 1;
+        }
+        replay.check_snapshots()?;
+        replay.check_contents("the store", &replay.db)?;
+        replay.reopen(setup.open)
+    }));
+    let message = match result {
+        Ok(Ok(())) => return Ok(()),
+        Ok(Err(error)) => error.to_string(),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            format!("panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default())
+        }
+    };
+    Err(Failure { passed, message })
+}
+
+struct Replay {
+    disk: MemoryFs,
+    clock: ManualClock,
+    background: Background,
+    db: Db,
+    keyspaces: [Keyspace; 2],
+    model: Model,
+    snapshots: Vec<(Snapshot, Model)>,
+    scans: Vec<(Iter, Order, Pairs)>,
+    folders_used: usize,
+    tables_created: Box<dyn Fn() -> u64>,
+    tables_created_when_idle: u64,
+}
+
+fn small_store(disk: &MemoryFs, clock: &ManualClock, open: Open) -> Builder {
+    builder(disk)
+        .clock(clock.clone())
+        .read_mode(open.read_mode)
+        .max_open_files(4)
+        .memory_budget(open.budget_kib << 10)
+        .memtable_bytes(4 << 10)
+}
+
+fn bytes(value: Option<skipstone::Value>) -> Option<Vec<u8>> {
+    value.map(Vec::from)
+}
+
+impl Replay {
+    fn new(setup: &Setup) -> Checked<Self> {
+        let (disk, clock) = (MemoryFs::default(), ManualClock::default());
+        let db = small_store(&disk, &clock, setup.open).open()?;
+        let options =
+            KeyspaceOptions::default().filter(setup.policy).routing(setup.routing.clone());
+        let [main, side] = Space::BOTH.map(|space| db.keyspace_with(space.name(), options.clone()));
+        let mut replay = Self {
+            tables_created: Box::new(count_table_calls(&disk, Call::Create)),
+            tables_created_when_idle: 0,
+            disk,
+            clock,
+            background: setup.background,
+            db,
+            keyspaces: [main?, side?],
+            model: Model::default(),
+            snapshots: Vec::new(),
+            scans: Vec::new(),
+            folders_used: 0,
+        };
+        replay.get_in_step()?;
+        Ok(replay)
+    }
+
+    /// Waits for flushes, and runs compactions if there are new tables. Compaction is paused at all
+    /// other times, so nothing overlaps, and the same operations always build the same tables.
+    fn keep_in_step(&mut self) -> Checked {
+        if self.background == Background::InStep {
+            self.db.wait_until_idle()?;
+            if (self.tables_created)() != self.tables_created_when_idle {
+                self.wait_until_idle()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs all the background work that is due.
+    fn wait_until_idle(&mut self) -> Checked {
+        self.db.resume_compaction();
+        self.db.wait_until_idle()?;
+        if self.background == Background::InStep {
+            self.db.pause_compaction();
+            self.tables_created_when_idle = (self.tables_created)();
+        }
+        Ok(())
+    }
+
+    /// A store opens with compaction running.
+    fn get_in_step(&mut self) -> Checked {
+        if self.background == Background::InStep { self.wait_until_idle() } else { Ok(()) }
+    }
+
+    fn keyspace(&self, space: Space) -> &Keyspace {
+        &self.keyspaces[space as usize]
+    }
+
+    fn apply(&mut self, op: &Op) -> Checked {
+        match *op {
+            Op::Write(space, ref write) => self.write(space, write)?,
+            Op::Batch(ref writes) => self.write_batch(writes)?,
+            Op::InsertIfAbsent(space, ref pairs) => self.insert_if_absent(space, pairs)?,
+            Op::CompareAndSwap(space, ref key, expect, new) => {
+                self.compare_and_swap(space, key, expect, new)?
+            }
+            Op::Ingest(space, ref pairs, ref write, end) => {
+                self.ingest(space, pairs, write, end)?
+            }
+
+            Op::Read(space, at, ref read) => self.read(space, at, read)?,
+            Op::TakeSnapshot => {
+                if self.snapshots.len() < MOST_SNAPSHOTS {
+                    self.snapshots.push((self.db.snapshot(), self.model.clone()));
+                }
+            }
+            Op::DropSnapshot(number) => {
+                if let Some(index) = number.checked_rem(self.snapshots.len()) {
+                    self.snapshots.remove(index);
+                }
+            }
+            Op::StartScan(space, order) => {
+                let expected = self.model.scan(space, |_| true);
+                self.scans.push((self.keyspace(space).iter(), order, expected));
+            }
+            Op::FinishScans => self.finish_scans()?,
+            Op::AdvanceClockMs(ms) => {
+                self.clock.advance(Duration::from_millis(ms));
+                self.model.now_ms = self.clock.now_ms();
+            }
+
+            Op::Flush(space) => self.keyspace(space).flush()?,
+            Op::Compact(space) => self.keyspace(space).compact()?,
+            Op::WaitUntilIdle => self.wait_until_idle()?,
+            Op::Reopen(open) => self.reopen(open)?,
+            Op::CheckCheckpoint => self.check_checkpoint()?,
+            Op::CheckReadOnly => {
+                let reader = builder(&self.disk).clock(self.clock.clone()).open_read_only()?;
+                self.check_contents("the read-only store", &reader)?;
+            }
+            Op::ReshardAndSplit(space, ref routing) => self.reshard_and_split(space, routing)?,
+            Op::SetOptions(space, policy, rule, compression) => {
+                let options = KeyspaceOptions::default().filter(policy).prefix_filter(rule);
+                self.db.keyspace_with(space.name(), options.compression(compression))?;
+            }
+            Op::MoveSlots(from, first, more) => self.move_slots(from, first, more)?,
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, space: Space, write: &Write) -> Checked {
+        self.model.write(space, write);
+        let keyspace = self.keyspace(space);
+        Ok(match write {
+            Write::Insert(key, value) => keyspace.insert(key, value.bytes()),
+            Write::InsertWithTtlMs(key, value, ms) => {
+                keyspace.insert_with_ttl(key, value.bytes(), Duration::from_millis(*ms))
+            }
+            Write::Remove(key) => keyspace.remove(key),
+            Write::RemovePrefix(prefix) => keyspace.remove_prefix(prefix),
+            Write::RemoveRange(bounds) => keyspace.remove_range(bounds.clone()),
+            Write::Clear => keyspace.clear(),
+        }?)
+    }
+
+    fn write_batch(&mut self, writes: &[(Space, Write)]) -> Checked {
+        let mut batch = self.db.batch();
+        for (space, write) in writes {
+            self.model.write(*space, write);
+            let keyspace = self.keyspace(*space);
+            match write {
+                Write::Insert(key, value) => batch.insert(keyspace, key, value.bytes()),
+                Write::InsertWithTtlMs(key, value, ms) => {
+                    batch.insert_with_ttl(keyspace, key, value.bytes(), Duration::from_millis(*ms))
+                }
+                Write::Remove(key) => batch.remove(keyspace, key),
+                Write::RemovePrefix(prefix) => batch.remove_prefix(keyspace, prefix),
+                Write::RemoveRange(bounds) => batch.remove_range(keyspace, bounds.clone()),
+                Write::Clear => batch.remove_range(keyspace, ..),
+            }
+        }
+        Ok(batch.commit()?)
+    }
+
+    fn insert_if_absent(&mut self, space: Space, pairs: &[(Key, Value)]) -> Checked {
+        let offered = pairs.iter().map(|(key, value)| (key, value.bytes()));
+        let found = self.keyspace(space).multi_insert_if_absent(offered)?;
+        let found: Vec<_> = found.into_iter().map(bytes).collect();
+        let mut expected = Vec::new();
+        for (key, value) in pairs {
+            let held = self.model.get(space, key);
+            if held.is_none() {
+                self.model.insert(space, key, *value, None);
+            }
+            expected.push(held);
+        }
+        same_answers("multi_insert_if_absent", pairs.iter().map(|(key, _)| key), &found, &expected)
+    }
+
+    fn compare_and_swap(
+        &mut self,
+        space: Space,
+        key: &Key,
+        expect: Expect,
+        new: Option<Value>,
+    ) -> Checked {
+        let expected = match expect {
+            Expect::Current => self.model.get(space, key),
+            Expect::Absent => None,
+            Expect::Value(value) => Some(value.bytes()),
+        };
+        let (expected, new_bytes) = (expected.as_deref(), new.map(Value::bytes));
+        let store = self.keyspace(space).compare_and_swap(key, expected, new_bytes.as_deref())?;
+        let model = self.model.compare_and_swap(space, key, expected, new);
+        same_answers("compare_and_swap", [key], &[store], &[model])
+    }
+
+    fn ingest(
+        &mut self,
+        space: Space,
+        pairs: &[(Key, Value)],
+        meanwhile: &Write,
+        end: IngestEnd,
+    ) -> Checked {
+        let mut ingestion = self.keyspace(space).ingestion()?;
+        for (key, value) in pairs {
+            ingestion.push(key, value.bytes())?;
+        }
+        self.write(space, meanwhile)?;
+        match end {
+            IngestEnd::Abandon => return Ok(()),
+            IngestEnd::Commit => ingestion.commit()?,
+            IngestEnd::CommitReplacing => {
+                ingestion.commit_replacing()?;
+                self.model.write(space, &Write::Clear);
+            }
+        }
+        pairs.iter().for_each(|(key, value)| self.model.insert(space, key, *value, None));
+        Ok(())
+    }
+
+    fn read(&self, space: Space, at: At, read: &Read) -> Checked {
+        let index = match at {
+            At::Latest => None,
+            At::Snapshot(number) => number.checked_rem(self.snapshots.len()),
+        };
+        let snapshot = index.map(|index| &self.snapshots[index].0);
+        let model = index.map_or(&self.model, |index| &self.snapshots[index].1);
+        let keyspace = self.keyspace(space);
+        // Calls a method that keyspaces and snapshots both have.
+        macro_rules! store {
+            ($method:ident($argument:expr)) => {
+                match snapshot {
+                    Some(snapshot) => snapshot.$method(keyspace, $argument),
+                    None => keyspace.$method($argument),
+                }
+            };
+        }
+        match read {
+            Read::Get(key) => {
+                let expected = model.get(space, key);
+                let is_present = expected.is_some();
+                same_answers("get", [key], &[bytes(store!(get(key))?)], &[expected])?;
+                same_answers("contains_key", [key], &[store!(contains_key(key))?], &[is_present])?;
+                // A snapshot has no `explain`, so this one is always about the latest state.
+                let is_found = matches!(keyspace.explain(key)?.outcome, Outcome::Value(_));
+                same_answers("explain", [key], &[is_found], &[self.model.get(space, key).is_some()])
+            }
+            Read::MultiGet(keys) => {
+                let expected: Vec<_> = keys.iter().map(|key| model.get(space, key)).collect();
+                let found: Vec<_> = store!(multi_get(keys))?.into_iter().map(bytes).collect();
+                same_answers("multi_get", keys, &found, &expected)?;
+                let expected: Vec<_> = expected.iter().map(Option::is_some).collect();
+                same_answers("multi_contains", keys, &store!(multi_contains(keys))?, &expected)
+            }
+            Read::Range(bounds, order) => {
+                let expected = model.scan(space, |key| bounds.contains(key));
+                same_scan("the range", store!(range(bounds.clone())), *order, &expected)
+            }
+            Read::Prefix(prefix, order) => {
+                let expected = model.scan(space, |key| key.0.starts_with(&prefix.0));
+                same_scan("the prefix", store!(prefix(prefix)), *order, &expected)
+            }
+        }
+    }
+
+    fn finish_scans(&mut self) -> Checked {
+        self.scans.drain(..).try_for_each(|(scan, order, expected)| {
+            same_scan("a scan that was started earlier", scan, order, &expected)
+        })
+    }
+
+    fn reopen(&mut self, open: Open) -> Checked {
+        self.finish_scans()?;
+        self.snapshots.clear();
+        self.db.clone().close()?;
+        let problems = builder(&self.disk).verify()?.problems;
+        if !problems.is_empty() {
+            return Err(format!("verify found {problems:?}").into());
+        }
+        self.db = small_store(&self.disk, &self.clock, open).open_existing()?;
+        let [main, side] = Space::BOTH.map(|space| self.db.existing_keyspace(space.name()));
+        self.keyspaces = [main?, side?];
+        self.get_in_step()?;
+        self.check_contents("the reopened store", &self.db)
+    }
+
+    fn reshard_and_split(&self, space: Space, routing: &Routing) -> Checked {
+        self.keyspace(space).reshard_to(routing.clone())?;
+        if routing.boundaries().is_none() {
+            self.keyspace(space).split_partition(0)?;
+        }
+        Ok(())
+    }
+
+    /// Exports, imports and drops some slots. The import must be refused if the other keyspace has
+    /// a different number of slots, or already has keys in these.
+    fn move_slots(&mut self, from: Space, first: u16, more: u16) -> Checked {
+        let (routing, to, folder) =
+            (self.keyspace(from).routing(), from.other(), self.new_folder());
+        let Some(count) = routing.slot_count().map(|count| count as u16) else { return Ok(()) };
+        let first = first % count;
+        let slots = first..=(first + more % (count / 8)).min(count - 1);
+        let is_moved = |key: &Key| slots.contains(&routing.slot_of(&key.0).unwrap());
+
+        let exported = self.keyspace(from).export_slots(slots.clone(), &folder)?;
+        let expected = self.model.scan(from, is_moved).len();
+        same("the number of keys exported", exported.keys as usize, expected)?;
+        let fits = self.keyspace(to).routing().slot_count() == routing.slot_count()
+            && self.model.scan(to, is_moved).is_empty();
+        let imported = self.keyspace(to).import_slots(&folder);
+        same(&format!("the success of the import ({imported:?})"), imported.is_ok(), fits)?;
+        same("the report of drop_slots", self.keyspace(from).drop_slots(&folder)?, exported)?;
+        self.model.move_keys(from, is_moved, fits);
+        Ok(())
+    }
+
+    fn new_folder(&mut self) -> String {
+        self.folders_used += 1;
+        format!("/folder{}", self.folders_used)
+    }
+
+    fn check_checkpoint(&mut self) -> Checked {
+        let folder = self.new_folder();
+        self.db.checkpoint(&folder)?;
+        let copy = Db::builder(&folder).file_system(self.disk.clone()).clock(self.clock.clone());
+        self.check_contents("the checkpoint", &copy.open()?)
+    }
+
+    fn check_snapshots(&self) -> Checked {
+        for (number, (snapshot, model)) in self.snapshots.iter().enumerate() {
+            for space in Space::BOTH {
+                let what = format!("{space:?} in snapshot {number}");
+                let scan = snapshot.iter(self.keyspace(space));
+                same_scan(&what, scan, Order::Forward, &model.scan(space, |_| true))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_contents(&self, name: &str, db: &Db) -> Checked {
+        Space::BOTH.into_iter().try_for_each(|space| {
+            let scan = db.existing_keyspace(space.name())?.iter();
+            let expected = self.model.scan(space, |_| true);
+            same_scan(&format!("{space:?} in {name}"), scan, Order::Forward, &expected)
+        })
+    }
+}
