@@ -1,11 +1,14 @@
-//! A Bloom filter that grows, as a chain of sub-filters (Almeida, Baquero, Preguiça and Hutchison 2007).
+//! A Bloom filter that grows, as a chain of sub-filters (Almeida, Baquero, Preguiça and Hutchison
+//! 2007).
 //!
-//! Each sub-filter gets half the rate of the one before, so that their sum stays below the overall
-//! rate. Nothing is random: the same settings and inserts give the same answers and the same bytes.
+//! When the newest sub-filter is full, a larger one is added, and a query asks them all. Each
+//! sub-filter gets half the false-positive rate of the one before, so that their sum stays below
+//! the overall rate. Nothing is random: the same settings and inserts give the same answers and the
+//! same bytes.
 //!
-//! The bytes are the common header, whose rate is the overall one; the first capacity (8 bytes); the
-//! expansion (4 bytes, 0 if non-scaling); the number of sub-filters (4 bytes); each one's length
-//! (8 bytes); zeros up to a multiple of 64; and then each as a serialised [`Bloom`].
+//! The bytes are the common header, whose rate is the overall one; the first capacity (8 bytes);
+//! the expansion (4 bytes, 0 if non-scaling); the number of sub-filters (4 bytes); each one's
+//! length (8 bytes); zeros up to a multiple of 64; and then each as a serialised [`Bloom`].
 
 use bytes::{Buf, BufMut, Bytes};
 
@@ -43,7 +46,7 @@ pub struct ScalableBloom {
     sub_filters: Vec<SubFilter>,
 }
 
-/// One link of a [`ScalableBloom`].
+/// One of the Bloom filters that make up a [`ScalableBloom`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SubFilter {
@@ -77,7 +80,8 @@ impl ScalableBuilder {
         self.expansion(0)
     }
 
-    /// Refuses, before allocating, to start or grow beyond this [`size_bytes`](ScalableBloom::size_bytes).
+    /// Refuses, before allocating, to start or grow beyond this
+    /// [`size_bytes`](ScalableBloom::size_bytes).
     pub fn max_bytes(self, max_bytes: usize) -> Self {
         Self { max_bytes, ..self }
     }
@@ -116,8 +120,8 @@ impl ScalableBuilder {
 }
 
 impl ScalableBloom {
-    /// An empty filter that starts with room for `capacity` keys, and doubles it with each sub-filter.
-    /// `rate` bounds the false positives of all of them together.
+    /// An empty filter that starts with room for `capacity` keys, and doubles it with each
+    /// sub-filter. `rate` bounds the false positives of all of them together.
     pub fn new(capacity: u64, rate: f64) -> Result<Self, Error> {
         Self::builder(capacity, rate).build()
     }
@@ -127,13 +131,15 @@ impl ScalableBloom {
         ScalableBuilder { capacity, rate, expansion: 2, max_bytes: MAX_BYTES as usize }
     }
 
-    /// Changes the size limit for later growth. The limit is the host's affair, so the bytes omit it.
+    /// Changes the size limit for later growth. The limit is not stored in the filter's bytes, so
+    /// set it again after [`from_bytes`](Self::from_bytes).
     pub fn set_max_bytes(&mut self, max_bytes: usize) {
         self.settings.max_bytes = max_bytes;
     }
 
-    /// Lets go of the bytes given to [`from_bytes`](Self::from_bytes), by copying them. Otherwise the
-    /// older sub-filters keep them all alive after an insert has copied the newest.
+    /// Copies the filter out of the bytes given to [`from_bytes`](Self::from_bytes), so that they
+    /// can be freed. Without this, an insert copies only the newest sub-filter, and the older ones
+    /// keep the whole buffer alive.
     pub fn unshare(&mut self) {
         self.sub_filters.iter_mut().for_each(|sub_filter| sub_filter.bloom.unshare());
     }
@@ -147,7 +153,7 @@ impl ScalableBloom {
         self.insert_hash(hash(key.as_ref()))
     }
 
-    /// [`insert`](Self::insert) for a ready hash.
+    /// [`insert`](Self::insert) for a key that is already [hashed](crate::hash()).
     pub fn insert_hash(&mut self, hash: u64) -> Result<bool, Error> {
         if self.contains_hash(hash) {
             return Ok(false);
@@ -163,8 +169,9 @@ impl ScalableBloom {
         else {
             return Err(Error::Full { capacity: self.capacity() });
         };
-        // Keys that meet a false positive go uncounted, so more than `capacity` will have come by the
-        // time it is full. The square root covers bad luck, which matters in a small filter.
+        // A new key that is a false positive is not counted, so more than `capacity` keys will have
+        // been offered by the time the sub-filter is full. Size it for that number, plus one
+        // standard deviation (the square root), which matters in a small filter.
         let offered = capacity as f64 * (-libm::log1p(-target_rate) / target_rate);
         let keys = (offered + offered.sqrt()).max(1.0) as u64;
         let layout = Layout::for_target(keys, Target::Rate(target_rate))?;
@@ -185,9 +192,9 @@ impl ScalableBloom {
 
     queries!();
 
-    /// [`contains`](Self::contains) for a ready hash.
+    /// [`contains`](Self::contains) for a key that is already [hashed](crate::hash()).
     pub fn contains_hash(&self, hash: u64) -> bool {
-        // The newest holds the most keys.
+        // Ask the newest first, since it is the largest.
         self.blooms().rev().any(|bloom| bloom.contains_hash(hash))
     }
 
@@ -243,7 +250,7 @@ impl ScalableBloom {
         self.size_with(self.sub_filters.len())
     }
 
-    /// The size of today's sub-filters, under a header that lists `count`.
+    /// The size of the present sub-filters, plus a header with room to list `count` of them.
     fn size_with(&self, count: usize) -> usize {
         header_bytes(count) + self.blooms().map(Bloom::size_bytes).sum::<usize>()
     }
@@ -265,8 +272,8 @@ impl ScalableBloom {
         bytes.freeze()
     }
 
-    /// Checks bytes from [`to_bytes`](Self::to_bytes), then uses them in place. Inserts go on as they
-    /// would have, and the first copies the newest sub-filter.
+    /// Checks bytes from [`to_bytes`](Self::to_bytes), then uses them in place. Inserts continue as
+    /// they would have in the original. The first one copies the newest sub-filter.
     pub fn from_bytes(bytes: Bytes) -> Result<Self, Error> {
         let (header, mut fields) = Header::verify(&bytes, Tag::ScalableBloom)?;
         let settings = Self::builder(fields.try_get_u64_le()?, header.rate)
@@ -285,8 +292,8 @@ impl ScalableBloom {
             // A key takes at least a bit, and at least log2(1 / rate). Without this check, a few
             // bytes could claim a vast capacity, and the next insert would allocate it.
             let least_bits = capacity as f64 * (-libm::log2(target_rate)).max(1.0);
-            let sound = least_bits <= 8.0 * length as f64 && bloom.keys() <= capacity;
-            ensure(sound, "a sub-filter does not match its capacity")?;
+            let is_plausible = least_bits <= 8.0 * length as f64 && bloom.keys() <= capacity;
+            ensure(is_plausible, "a sub-filter does not match its capacity")?;
             sub_filters.push(SubFilter { capacity, target_rate, bloom });
         }
         ensure(rest.is_empty(), "the length is wrong")?;

@@ -1,13 +1,17 @@
 //! The blocked Bloom filter: all of a key's bits lie in one cache line, or a few at very low rates.
 //!
+//! A Bloom filter sets a few bits for each key, picked by its hash. A query answers "maybe" if all
+//! of the key's bits are set, and "no" otherwise. Keeping them in one line costs a little space,
+//! and makes a query one cache miss. *Rate* always means the false-positive rate.
+//!
 //! `layout` defines the bytes, `prober` tests and sets bits, `sizing` picks the dimensions, `build`
-//! makes a filter from a whole set, and `census` reads its state off its bits.
+//! makes a filter from a whole set, and `stats` estimates its fill, rate and keys from its bits.
 
 mod build;
-mod census;
 mod layout;
 mod prober;
 mod sizing;
+mod stats;
 
 use std::fmt;
 
@@ -24,7 +28,7 @@ use crate::memory::Buffer;
 use crate::query::queries;
 use crate::{Error, Target};
 
-/// This bounds the scratch memory of a batch of inserts.
+/// A batch of inserts is done this many at a time, to bound its scratch memory.
 const INSERTED_AT_ONCE: usize = 4096;
 
 /// A Bloom filter that reads one cache line a key. It takes inserts at any time, and about 9.9 bits
@@ -74,7 +78,7 @@ impl Bloom {
         Self::from_hashes(hash_each(keys), target)
     }
 
-    /// [`from_keys`](Self::from_keys) for ready hashes.
+    /// [`from_keys`](Self::from_keys) for keys that are already [hashed](crate::hash()).
     pub fn from_hashes(
         hashes: impl IntoIterator<Item = u64>,
         target: Target,
@@ -152,7 +156,7 @@ impl Bloom {
         self.insert_hash(hash(key.as_ref()))
     }
 
-    /// [`insert`](Self::insert) for a ready hash.
+    /// [`insert`](Self::insert) for a key that is already [hashed](crate::hash()).
     #[inline]
     pub fn insert_hash(&mut self, hash: u64) -> bool {
         self.sealed_rate = None;
@@ -169,7 +173,8 @@ impl Bloom {
         new
     }
 
-    /// Adds hashes without counting them. Every repeat, and a few others, are marked in the result.
+    /// Adds hashes without counting them. Returns for each whether its bits were all set already,
+    /// which is so for every duplicate and for a few false positives.
     fn insert_each(&mut self, hashes: &[u64]) -> Vec<bool> {
         let (prober, mut maybes) = (self.prober, vec![false; hashes.len()]);
         prober.set_each(self.lines_mut(), hashes, &mut maybes);
@@ -194,13 +199,14 @@ impl Bloom {
 
     queries!();
 
-    /// [`contains`](Self::contains) for a ready hash.
+    /// [`contains`](Self::contains) for a key that is already [hashed](crate::hash()).
     #[inline]
     pub fn contains_hash(&self, hash: u64) -> bool {
-        if self.prober.layout.spread != 1 {
+        if self.prober.layout.lines_per_key != 1 {
             return self.prober.has(self.lines(), hash);
         }
-        // One call into code compiled for the kernel takes fewer instructions than going to and fro.
+        // Running the whole query inside `run` takes fewer instructions than picking the line out
+        // here and calling the kernel only to test its bits.
         self.prober.kernel.run(
             #[inline(always)]
             move |kernel| self.prober.has_in_one_line(kernel, self.lines(), hash),
@@ -228,23 +234,25 @@ impl Bloom {
         self.layout().size_bytes()
     }
 
-    /// The share of absent keys that get a "maybe" now. After an insert, this reads the whole filter.
+    /// The false-positive rate: the share of absent keys that get a "maybe" now. After an insert,
+    /// this reads the whole filter.
     pub fn expected_rate(&self) -> f64 {
-        self.sealed_rate.unwrap_or_else(|| census::rate(self))
+        self.sealed_rate.unwrap_or_else(|| stats::rate(self))
     }
 
     /// The share of bits that are set: about a half at capacity. This reads the whole filter.
     pub fn fill(&self) -> f64 {
-        census::fill(self)
+        stats::fill(self)
     }
 
-    /// The number of distinct keys, judged from the [`fill`](Self::fill). It is `u64::MAX` once every
-    /// bit is set.
+    /// The number of distinct keys, judged from the [`fill`](Self::fill). It is `u64::MAX` once
+    /// every bit is set.
     pub fn estimated_keys(&self) -> u64 {
-        census::keys(self)
+        stats::keys(self)
     }
 }
 
+/// Writes the header, with its checksum, over the first line of `bytes`.
 fn seal(bytes: &mut [u8], layout: Layout, header: Header) {
     layout.write(&mut bytes[HEADER_BYTES..]);
     header.seal(bytes);

@@ -1,6 +1,6 @@
-//! Testing and setting a key's bits, one key at a time or a batch with its lines fetched ahead.
+//! Testing and setting a key's bits, one key at a time or in a batch with prefetching.
 //!
-//! Nearly every filter has one line a key. Queries take that case with no loop over lines.
+//! Nearly every filter has one line a key. Queries have a path for that case with no loop.
 
 use std::mem;
 
@@ -8,10 +8,11 @@ use super::layout::{Layout, Probe};
 use crate::kernel::{Kernel, Line, Sectors};
 use crate::memory::prefetch;
 
-/// In a batch, a key's lines are fetched this many keys ahead of its turn.
+/// In a batch, a key's lines are prefetched this many keys before they are read.
 const LOOKAHEAD: usize = 32;
 
-/// All that it takes to find a key in a filter's `lines`, of which the header is the first.
+/// Finds a key's bits in a filter. Each method takes the filter's `lines`, where line 0 is the
+/// header.
 #[derive(Clone, Copy)]
 pub(super) struct Prober {
     pub kernel: Kernel,
@@ -54,16 +55,16 @@ impl Prober {
 
     #[inline(always)]
     pub fn prefetch(&self, lines: &[Line], hash: u64) {
-        if self.layout.spread == 1 {
-            fetch(lines, self.layout.probe(hash, 0));
+        if self.layout.lines_per_key == 1 {
+            prefetch_line(lines, self.layout.probe(hash, 0));
         } else {
-            self.prefetch_spread(lines, hash);
+            self.prefetch_many_lines(lines, hash);
         }
     }
 
     #[inline(never)]
-    fn prefetch_spread(&self, lines: &[Line], hash: u64) {
-        self.layout.probes_of(hash).for_each(|probe| fetch(lines, probe));
+    fn prefetch_many_lines(&self, lines: &[Line], hash: u64) {
+        self.layout.probes_of(hash).for_each(|probe| prefetch_line(lines, probe));
     }
 
     /// [`has`](Self::has) for each hash.
@@ -90,8 +91,9 @@ impl Prober {
 
     /// Answers, for each hash, whether `visit` gave `true` for all its probes.
     ///
-    /// Probes wait in a ring between their fetch and their visit. That also keeps the multiplications
-    /// away from the addresses of stores, behind which some CPUs hold back every load.
+    /// Each probe is computed and prefetched early, and waits in a ring buffer until its turn. This
+    /// also helps inserts: some CPUs delay every load until the addresses of earlier stores are
+    /// known, and an address from the buffer is known at once, with no multiplication to wait for.
     #[inline(always)]
     fn for_each<L: AsRef<[Line]>>(
         self,
@@ -107,15 +109,15 @@ impl Prober {
                 let (prober, layout) = (Self { kernel, ..self }, self.layout);
                 let (first, later) = hashes.split_at(hashes.len().min(LOOKAHEAD));
                 let (earlier, last) = answers.split_at_mut(later.len());
-                for round in 0..layout.spread {
+                for round in 0..layout.lines_per_key {
                     let mut ring = [Probe::default(); LOOKAHEAD];
                     for (probe, &hash) in ring.iter_mut().zip(first) {
                         *probe = layout.probe(hash, round);
-                        fetch(lines.as_ref(), *probe);
+                        prefetch_line(lines.as_ref(), *probe);
                     }
                     for (index, (&hash, answer)) in later.iter().zip(&mut *earlier).enumerate() {
                         let ahead = layout.probe(hash, round);
-                        fetch(lines.as_ref(), ahead);
+                        prefetch_line(lines.as_ref(), ahead);
                         let probe = mem::replace(&mut ring[index % LOOKAHEAD], ahead);
                         *answer &= visit(&prober, &mut lines, probe);
                     }
@@ -129,6 +131,6 @@ impl Prober {
 }
 
 #[inline(always)]
-fn fetch(lines: &[Line], probe: Probe) {
+fn prefetch_line(lines: &[Line], probe: Probe) {
     prefetch(lines.as_ptr().wrapping_add(probe.line));
 }

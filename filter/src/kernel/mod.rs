@@ -1,4 +1,8 @@
-//! The innermost steps of a query, in a portable form and a vector form that agree bit for bit.
+//! The innermost steps of a query, in a portable form and a SIMD form that agree bit for bit.
+//!
+//! A *kernel* is one such set of routines. `has_bits` and `set_bits` work on a line of a Bloom
+//! filter (see `bloom/layout.rs`), and `parities` on the blocks of a Ribbon (see
+//! `ribbon/layout.rs`).
 #![allow(unsafe_code)]
 
 mod portable;
@@ -10,41 +14,44 @@ use std::{array, fmt};
 
 /// A cache line of a Bloom filter: eight sectors, each a little-endian 64-bit word.
 pub(crate) type Line = [u8; 64];
-/// Eight columns of a Ribbon block: for each, a little-endian word with one bit for each of 16 slots.
+/// Eight columns of a Ribbon block: for each, a little-endian word with one bit for each of 16
+/// slots.
 pub(crate) type Columns = [u8; 16];
 
-/// Where in a seed lie the 6 bits that pick each sector's bit. Its top 3 bits pick the sectors.
+/// A key's bit in sector `i` is number `seed >> FIELD_SHIFTS[i] & 63`. The seed's top 3 bits pick
+/// which sectors the key uses.
 const FIELD_SHIFTS: [u64; 8] = [13, 19, 25, 31, 37, 43, 49, 55];
 
-/// In how many of a line's sectors a key has a bit. They are neighbours, counted round in a ring.
+/// Which of a line's eight sectors a key uses: a fixed number of neighbouring ones, wrapping round
+/// from the last to the first. The key's seed rotates this pattern.
 #[repr(align(64))]
 pub(crate) struct Sectors {
     /// 1 for a sector that is used and 0 for one that is not.
-    used: Ring,
+    used: SectorFlags,
     /// The opposite, which spares the portable kernel an instruction a sector.
-    unused: Ring,
+    unused: SectorFlags,
 }
 
-/// A flag for each sector, twice round, so that any turn of the ring is a slice.
-struct Ring([u64; 16]);
+/// A flag for each sector, stored twice over, so that any rotation of the eight is a slice.
+struct SectorFlags([u64; 16]);
 
 impl Sectors {
-    /// `count` is from 1 to 8.
+    /// The pattern for keys that use `count` sectors, from 1 to 8.
     pub fn of(count: u8) -> &'static Self {
         static ALL: LazyLock<[Sectors; 8]> = LazyLock::new(|| {
             array::from_fn(|last| {
                 let used = array::from_fn(|sector| u64::from(sector % 8 <= last));
-                Sectors { used: Ring(used), unused: Ring(used.map(|flag| flag ^ 1)) }
+                Sectors { used: SectorFlags(used), unused: SectorFlags(used.map(|flag| flag ^ 1)) }
             })
         });
         &ALL[usize::from(count) - 1]
     }
 }
 
-impl Ring {
+impl SectorFlags {
     #[inline(always)]
-    fn turned_by(&self, seed: u64) -> &[u64; 8] {
-        self.0[(seed >> 61) as usize..].first_chunk().expect("a turn of at most 7")
+    fn rotated_by(&self, seed: u64) -> &[u64; 8] {
+        self.0[(seed >> 61) as usize..].first_chunk().expect("a rotation of at most 7")
     }
 }
 
@@ -75,8 +82,9 @@ impl Kernel {
         Self::PORTABLE
     }
 
-    /// Runs a loop compiled for this kernel's instructions, choosing once rather than at each step.
-    /// Mark `work`, and what it calls, `#[inline(always)]`.
+    /// Runs `work` compiled for this kernel's instructions, so that a loop chooses its kernel once
+    /// and not at each step. Only inlined code gets those instructions, so mark `work`, and what it
+    /// calls, `#[inline(always)]`.
     #[inline(always)]
     pub(crate) fn run<R>(self, work: impl FnOnce(Self) -> R) -> R {
         match self.0 {

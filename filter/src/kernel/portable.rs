@@ -3,10 +3,11 @@
 
 use super::{Columns, FIELD_SHIFTS, Line, Sectors};
 
-/// Half a line rejects nine absent keys in ten, so the one early exit is well predicted.
+/// Tests four sectors at a time without branching. The first four reject nine absent keys in ten,
+/// so the CPU predicts the one branch between the halves well.
 #[inline(always)]
 pub(super) fn has_bits(line: &Line, seed: u64, sectors: &Sectors) -> bool {
-    let (words, unused) = (line.as_chunks().0, sectors.unused.turned_by(seed));
+    let (words, unused) = (line.as_chunks().0, sectors.unused.rotated_by(seed));
     let passes = |sector: usize| {
         u64::from_le_bytes(words[sector]) >> (seed >> FIELD_SHIFTS[sector] & 63) | unused[sector]
     };
@@ -18,7 +19,7 @@ pub(super) fn has_bits(line: &Line, seed: u64, sectors: &Sectors) -> bool {
 pub(super) fn set_bits(line: &mut Line, seed: u64, sectors: &Sectors) -> bool {
     let mut missing = 0;
     for ((word, used), shift) in
-        line.as_chunks_mut().0.iter_mut().zip(sectors.used.turned_by(seed)).zip(FIELD_SHIFTS)
+        line.as_chunks_mut().0.iter_mut().zip(sectors.used.rotated_by(seed)).zip(FIELD_SHIFTS)
     {
         let (old, bit) = (u64::from_le_bytes(*word), used << (seed >> shift & 63));
         missing |= bit & !old;

@@ -29,7 +29,7 @@ fn pick(seed: u64, sectors: &Sectors) -> ([__m256i; 2], [__m256i; 2]) {
         _mm256_and_si256(_mm256_srlv_epi64(seeds, shifts[0]), field),
         _mm256_and_si256(_mm256_srlv_epi64(seeds, shifts[1]), field),
     ];
-    (cast(*sectors.used.turned_by(seed)), bits)
+    (cast(*sectors.used.rotated_by(seed)), bits)
 }
 
 /// Whether `have` has every bit of `want`.
@@ -68,8 +68,8 @@ pub(super) fn parities(blocks: [&Columns; 4], coefficient: u64) -> u32 {
     let c = _mm_and_si128(cast(*blocks[2]), _mm_shuffle_epi32::<0xAA>(pairs));
     let d = _mm_and_si128(cast(*blocks[3]), _mm_shuffle_epi32::<0xFF>(pairs));
     let mut sums = _mm_xor_si128(_mm_xor_si128(a, b), _mm_xor_si128(c, d));
-    // Fold each nibble's parity into its low bit. One multiplication then adds a lane's four up in
-    // its sign.
+    // Fold the parity of each 4 bits into the lowest of them. The multiplication then adds a lane's
+    // four parities into its top bit, and `movemask` collects the top bits.
     sums = _mm_xor_si128(sums, _mm_srli_epi16::<2>(sums));
     sums = _mm_xor_si128(sums, _mm_srli_epi16::<1>(sums));
     sums = _mm_and_si128(sums, _mm_set1_epi16(0x1111));

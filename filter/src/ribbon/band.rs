@@ -1,8 +1,10 @@
-//! Banding: Gaussian elimination over GF(2), one equation at a time, bumping those that do not fit.
+//! Banding: Gaussian elimination with XOR, one equation at a time, bumping those that do not fit.
 //!
-//! Each slot holds at most one row, an equation whose first term is that slot. A new equation is
-//! added to the row in its way until it reaches an empty slot. If it vanishes first, it depends on
-//! the others and cannot be stored.
+//! This is the tuned form of `add_equation` and `band_bucket` in `plain.rs`. Read those first.
+//!
+//! Each slot has at most one row: the equation that starts at that slot. If a new equation starts
+//! at a slot that is taken, it is *reduced*: XORed with that row, so that it starts further on.
+//! This repeats until it reaches a free slot. If its coefficient becomes 0 first, it does not fit.
 
 use std::array;
 use std::ops::Range;
@@ -11,10 +13,10 @@ use super::layout::{BLOCK_SLOTS, BUCKET_SLOTS, Key, Layer, THRESHOLDS};
 use crate::Error;
 use crate::memory::Buffer;
 
-/// The equations reduced in step: as many as fit the registers.
+/// How many equations are reduced side by side: as many as fit in the CPU's registers.
 const LOCKSTEP: usize = 4;
-/// The slots from a bucket's start that banding it borrows: those that a byte can number.
-pub(super) const STRETCH_SLOTS: usize = 256;
+/// Banding a bucket touches no row this far from its start, so a byte can number the rows.
+pub(super) const BUCKET_REACH_SLOTS: usize = 256;
 
 /// The rows of a whole filter. An empty slot has a coefficient and a fingerprint of 0.
 pub(super) struct Matrix {
@@ -44,7 +46,7 @@ impl Matrix {
     }
 }
 
-/// A stretch of the matrix. Bit 0 of a coefficient is the row's own slot.
+/// Consecutive rows of the matrix. Bit 0 of a coefficient is the row's own slot.
 #[derive(Default)]
 pub(super) struct Rows<'a> {
     pub coefficients: &'a mut [u64],
@@ -74,15 +76,15 @@ impl Rows<'_> {
 
     /// The rows that the bucket which starts at `first` can reach.
     #[inline(always)]
-    fn stretch(&mut self, first: usize) -> Stretch<'_> {
-        Stretch {
-            coefficients: self.coefficients[first..].first_chunk_mut().expect("a whole stretch"),
-            fingerprints: self.fingerprints[first..].first_chunk_mut().expect("a whole stretch"),
+    fn of_bucket(&mut self, first: usize) -> BucketRows<'_> {
+        BucketRows {
+            coefficients: self.coefficients[first..].first_chunk_mut().expect("rows in reach"),
+            fingerprints: self.fingerprints[first..].first_chunk_mut().expect("rows in reach"),
         }
     }
 }
 
-/// An equation on its way to a slot. Bit 0 of its coefficient is the slot that it has reached.
+/// An equation that is being reduced. Bit 0 of its coefficient stands for `slot`.
 #[derive(Clone, Copy)]
 struct Equation {
     slot: u8,
@@ -90,15 +92,19 @@ struct Equation {
     fingerprint: u32,
 }
 
-/// The rows from a bucket's start. A slot's number is a byte, so it needs no bounds check.
-struct Stretch<'a> {
-    coefficients: &'a mut [u64; STRETCH_SLOTS],
-    fingerprints: &'a mut [u32; STRETCH_SLOTS],
+/// The 256 rows from a bucket's start. Indexing them with a byte needs no bounds check.
+struct BucketRows<'a> {
+    coefficients: &'a mut [u64; BUCKET_REACH_SLOTS],
+    fingerprints: &'a mut [u32; BUCKET_REACH_SLOTS],
 }
 
-impl Stretch<'_> {
-    /// Adds the row in the equation's way, if there is one, and moves on to its next term. It has no
-    /// branch. A vanished equation stays where it is, and takes on and loses that row by turns.
+impl BucketRows<'_> {
+    /// One step of elimination: XORs the equation with the row at its slot, and moves it on to the
+    /// first slot that it still involves.
+    ///
+    /// There is no branch, because extra steps do no harm. A free row is all zeros, and changes
+    /// nothing. An equation that has become 0 stays at its slot, where it alternates between 0 and
+    /// a copy of that row, and `place` refuses both.
     #[inline(always)]
     fn reduce(&self, equation: &mut Equation) {
         equation.coefficient ^= self.coefficients[usize::from(equation.slot)];
@@ -108,8 +114,8 @@ impl Stretch<'_> {
         equation.slot += zeros as u8;
     }
 
-    /// Reduces several equations in step, until none moves. Each step waits on a load, and this way
-    /// the waits overlap.
+    /// Reduces several equations side by side, until none moves. Each step must wait for a read
+    /// from memory, and the CPU can overlap the reads of different equations.
     #[inline(always)]
     fn reduce_together(&self, equations: &mut [Equation; LOCKSTEP]) {
         let mut before = None;
@@ -117,16 +123,17 @@ impl Stretch<'_> {
             for _ in 0..2 {
                 equations.iter_mut().for_each(|equation| self.reduce(equation));
             }
-            // If the sum happens to wrap back to itself, `place` finishes the work.
-            let progress =
+            // The sum of the slots stands still once no equation moves. It can also wrap round to
+            // the same value and end the loop early, which is safe: `place` reduces further.
+            let slot_sum =
                 equations.iter().fold(0, |sum, equation| equation.slot.wrapping_add(sum));
-            if before.replace(progress) == Some(progress) {
+            if before.replace(slot_sum) == Some(slot_sum) {
                 return;
             }
         }
     }
 
-    /// Stores an equation, and returns the slot where it came to rest.
+    /// Reduces an equation to a free slot and stores it there. `None` means that it does not fit.
     #[inline(always)]
     fn place(&mut self, mut equation: Equation) -> Option<u8> {
         while equation.coefficient != 0 {
@@ -141,12 +148,13 @@ impl Stretch<'_> {
         None
     }
 
-    /// Places `keys` from the last to the first, until one does not fit. Lists their slots in `placed`.
+    /// Places `keys` from the last to the first, until one does not fit. Lists their slots in
+    /// `placed`.
     #[inline(always)]
     fn place_backwards(&mut self, keys: &[u64], offset: impl Fn(u64) -> u8, placed: &mut Vec<u8>) {
         placed.clear();
         for group in keys.rchunks(LOCKSTEP) {
-            // A short group is made up with repeats, which are not placed.
+            // A short group is padded with copies of one key. The copies are not placed.
             let mut equations = array::from_fn(|index| {
                 let key = group[(group.len() - 1).saturating_sub(index)];
                 let (coefficient, fingerprint) = (Key(key).coefficient(), Key(key).fingerprint());
@@ -160,7 +168,7 @@ impl Stretch<'_> {
         }
     }
 
-    /// Takes back the rows placed last. No earlier row has had them added to it.
+    /// Erases rows. They must be the last ones placed, so that no other row was reduced by them.
     fn clear(&mut self, slots: &[u8]) {
         for slot in slots.iter().map(|&slot| usize::from(slot)) {
             (self.coefficients[slot], self.fingerprints[slot]) = (0, 0);
@@ -183,8 +191,9 @@ pub(super) struct Segment<'a> {
 }
 
 impl Segment<'_> {
-    /// Takes buckets from left to right, and a bucket's keys from right to left. The keys that meet
-    /// the overflow of the bucket before then come last, so one threshold can bump just those.
+    /// Bands the buckets from first to last, and each bucket's keys from last to first. A bucket is
+    /// most crowded at its start, where the one before spills into it. So the keys that do not fit
+    /// have the lowest offsets, and one threshold can bump them.
     #[inline(always)]
     pub fn band(self) {
         let Self { layer, start, mut rows, mut keys, codes, bumped } = self;
@@ -195,15 +204,17 @@ impl Segment<'_> {
             let count =
                 keys.iter().take_while(|&&key| position(key) < first + BUCKET_SLOTS).count();
             let bucket = keys.split_off(..count).expect("a count in range");
-            let (mut stretch, offset) = (rows.stretch(first), |key| (position(key) - first) as u8);
-            stretch.place_backwards(bucket, offset, &mut placed);
-            let Some(&misfit) = bucket[..count - placed.len()].last() else { continue };
+            let (mut bucket_rows, offset) =
+                (rows.of_bucket(first), |key| (position(key) - first) as u8);
+            bucket_rows.place_backwards(bucket, offset, &mut placed);
+            let Some(&unplaced) = bucket[..count - placed.len()].last() else { continue };
 
-            let least = THRESHOLDS.partition_point(|&threshold| threshold <= offset(misfit));
-            let below = bucket.partition_point(|&key| offset(key) < THRESHOLDS[least]);
-            stretch.clear(&placed[count - below..]);
+            // Take the lowest threshold that bumps that key, and erase the others that it bumps.
+            let lowest = THRESHOLDS.partition_point(|&threshold| threshold <= offset(unplaced));
+            let below = bucket.partition_point(|&key| offset(key) < THRESHOLDS[lowest]);
+            bucket_rows.clear(&placed[count - below..]);
             bumped.extend_from_slice(&bucket[..below]);
-            *code = least as u8;
+            *code = lowest as u8;
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Answering many keys at once: first find every key's blocks, then read them, fetching ahead.
+//! Answering many keys at once: first find every key's blocks, then read them with prefetching.
 //!
-//! A chunk goes through one short loop after another, none with a branch that depends on a key.
+//! Keys are taken in chunks, and each step is a short loop over the whole chunk. That avoids
+//! branches that depend on a key, which the CPU would often mispredict.
 
 use std::convert::Infallible;
 
@@ -10,10 +11,10 @@ use crate::Kernel;
 
 /// The keys located before any is answered.
 const CHUNK: usize = 256;
-/// A key's blocks are fetched this many keys ahead of its turn.
+/// A key's blocks are prefetched this many keys before they are read.
 const LOOKAHEAD: usize = 24;
 
-/// Where a chunk's keys lie. Separate arrays let the compiler work out the windows in vectors.
+/// Where a chunk's keys lie. Separate arrays let the compiler compute the windows with SIMD.
 struct Located {
     keys: [Key; CHUNK],
     blocks: [u32; CHUNK],
@@ -55,7 +56,8 @@ pub(super) fn answer(ribbon: &Ribbon, kernel: Kernel, hashes: &[u64], answers: &
 }
 
 impl Located {
-    /// Locates up to a chunk of hashes. `None` means that one has no place, as in an empty filter.
+    /// Locates up to a chunk of hashes. `None` means that every layer bumped one of them, as
+    /// happens in an empty filter.
     #[inline(always)]
     fn fill(&mut self, ribbon: &Ribbon, hashes: &[u64]) -> Option<()> {
         let (layout, first) = (&ribbon.layout, ribbon.layout.first_layer());
@@ -63,7 +65,8 @@ impl Located {
         let codes_at = |index: usize| Ok::<_, Infallible>(codes[index]);
         let places = self.keys.chunks_mut(64).zip(self.blocks.chunks_mut(64));
         for (hashes, (keys, blocks)) in hashes.chunks(64).zip(places) {
-            // Which keys were bumped cannot be predicted, so note them as bits, the last key lowest.
+            // A branch on whether a key was bumped would be mispredicted. So note the bumped keys
+            // in a bit mask, with the last key in bit 0, and deal with them afterwards.
             let mut bumped = 0_u64;
             for ((&hash, key), block) in hashes.iter().zip(&mut *keys).zip(&mut *blocks) {
                 *key = Key::mix(hash);

@@ -1,9 +1,11 @@
 //! Building a Ribbon: sort the keys, band them layer by layer, choose the columns, and solve.
+//!
+//! `PlainRibbon::build` in `plain.rs` shows the same steps with no threads and no tuning.
 
 use std::num::NonZero;
 use std::thread;
 
-use super::band::{Matrix, STRETCH_SLOTS, Segment};
+use super::band::{BUCKET_REACH_SLOTS, Matrix, Segment};
 use super::layout::{BLOCK_SLOTS, BUCKET_SLOTS, Key, Layer, MAX_LAYERS, REACH_BLOCKS, THRESHOLDS};
 use super::sort::sort_distinct;
 use super::{Ribbon, parallel, sizing, solve};
@@ -12,15 +14,17 @@ use crate::hash::hash_each;
 use crate::memory::Buffer;
 use crate::{Error, Kernel, Target};
 
-/// This few keys fit one layer, with little to spare and none bumped.
+/// Once this few keys are left, they go in a last layer that is made large enough to bump none.
 const LAST_LAYER_KEYS: usize = 128;
-/// The work that a thread takes at a time. Each segment wastes about a bucket of slots.
+/// The slots in a segment, which is the work that a thread takes at a time. Each segment wastes
+/// about a bucket of slots.
 const SEGMENT_SLOTS: usize = 1 << 20;
-/// Fewer keys than this do not repay a thread.
+/// Starting a thread for fewer keys than this costs more than it saves.
 const KEYS_PER_THREAD: usize = 1 << 19;
+/// The code of the threshold that bumps every key of a bucket.
 const BUMP_ALL: u8 = THRESHOLDS.len() as u8 - 1;
 
-/// How hard a Ribbon's build works for its space. Queries read both alike.
+/// The trade between a Ribbon's size and its build time. Queries work the same way with either.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Effort {
@@ -32,7 +36,7 @@ pub enum Effort {
 }
 
 impl Effort {
-    /// Offering a layer more keys than it has slots is what leaves none of them empty.
+    /// Below 1, a layer is overloaded: it bumps the keys left over, and almost no slot stays empty.
     fn slots_per_key(self) -> f64 {
         match self {
             Self::Compact => 0.93,
@@ -88,7 +92,8 @@ impl RibbonBuilder {
         self.build_from_hashes(hash_each(keys))
     }
 
-    /// [`build_from_keys`](Self::build_from_keys) for ready hashes. A `Vec` is reused, not copied.
+    /// [`build_from_keys`](Self::build_from_keys) for keys that are already [hashed](crate::hash()).
+    /// A `Vec` is reused, not copied.
     pub fn build_from_hashes(self, hashes: impl IntoIterator<Item = u64>) -> Result<Ribbon, Error> {
         self.target.validate()?;
         self.build(hashes.into_iter().map(|hash| Key::mix(hash).0).collect())
@@ -101,7 +106,7 @@ impl RibbonBuilder {
         let count = keys.len() as u64;
         let Banding { layers, codes, mut matrix, .. } = Banding::of(keys, self, threads)?;
 
-        // No hash gets past the thresholds of an empty filter, so it has no use for columns.
+        // An empty filter bumps every hash and so never reads a slot. Give it just one column.
         let target = if count == 0 { Target::Rate(0.5) } else { self.target };
         let (layout, rate) = sizing::fit(&layers, &codes, target)?;
         let header = Header { tag: Tag::Ribbon, keys: count, rate: rate.min(count as f64) };
@@ -128,8 +133,8 @@ impl RibbonBuilder {
     }
 }
 
-/// The layers so far. They share one matrix, so each fills the slots that the last one's equations
-/// reached into but left empty.
+/// The layers banded so far. They lie end to end in one matrix. A layer's equations reach a little
+/// way into the next layer, which can still use the slots that they left empty.
 struct Banding {
     layers: Vec<Layer>,
     /// Each bucket's threshold code.
@@ -142,7 +147,7 @@ struct Banding {
 impl Banding {
     /// Bands sorted, distinct keys.
     fn of(mut keys: Vec<u64>, settings: RibbonBuilder, threads: usize) -> Result<Self, Error> {
-        let matrix = Matrix::new(keys.len() + keys.len() / 12 + 3 * STRETCH_SLOTS)?;
+        let matrix = Matrix::new(keys.len() + keys.len() / 12 + 3 * BUCKET_REACH_SLOTS)?;
         let kernel = settings.kernel;
         let mut banding = Self { layers: Vec::new(), codes: Vec::new(), matrix, kernel, threads };
         if keys.is_empty() {
@@ -207,8 +212,9 @@ impl Banding {
 
     /// Adds the smallest layer that takes all of `keys`, or returns false and adds none.
     ///
-    /// Keys that crowd a layer with four slots for each may share a position at any size. Only
-    /// bumping them, which mixes them anew, can part them.
+    /// It gives up at about four slots a key. Keys that still do not fit probably have such similar
+    /// hashes that they would collide at any size. The caller then bumps them, which mixes their
+    /// hashes again.
     fn try_last_layer(&mut self, keys: &[u64]) -> Result<bool, Error> {
         let most_blocks = 4 * keys.len() / BLOCK_SLOTS + 16;
         let mut blocks = (keys.len() / BLOCK_SLOTS).saturating_sub(REACH_BLOCKS).max(1);
@@ -231,6 +237,7 @@ impl Banding {
     }
 }
 
+/// The rows that banding `layer` may touch.
 fn slots_reached(layer: Layer) -> std::ops::Range<usize> {
-    layer.first_block * BLOCK_SLOTS..layer.end_block() * BLOCK_SLOTS + STRETCH_SLOTS
+    layer.first_block * BLOCK_SLOTS..layer.end_block() * BLOCK_SLOTS + BUCKET_REACH_SLOTS
 }

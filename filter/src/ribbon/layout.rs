@@ -1,8 +1,12 @@
-//! A key's equation, and where its slots lie in a Ribbon's bytes.
+//! A key's equation, and where its slots lie in a Ribbon's bytes. `plain.rs` explains equations,
+//! layers, buckets and thresholds.
 //!
-//! Slots come in blocks of 16. A block holds one little-endian 16-bit word for each column, that is,
-//! for each bit of the fingerprint. An equation covers four whole blocks, so a query reads about
-//! 8 bytes a column, all in a row, and shifts nothing.
+//! Slots come in blocks of 16. A block holds one little-endian 16-bit word for each column, that
+//! is, for each bit of the fingerprint. An equation covers four whole blocks, so a query reads
+//! about 8 bytes a column, from consecutive bytes, and needs no bit shifts to line them up.
+//!
+//! Each column halves the false-positive rate. For a rate between two powers of two, the first
+//! blocks are *narrow*: they have one column fewer than the others.
 //!
 //! After the common header:
 //!
@@ -27,13 +31,15 @@ use crate::hash::{fold_multiply, scale};
 use crate::kernel::{Columns, Kernel};
 use crate::memory::prefetch;
 
+/// The slots that are stored together. Equations start only at the first slot of a block.
 pub(super) const BLOCK_SLOTS: usize = 16;
 /// The blocks that an equation covers beyond its first.
 pub(super) const REACH_BLOCKS: usize = 3;
-/// The positions that share a threshold.
+/// The positions in a bucket. They share one threshold.
 pub(super) const BUCKET_SLOTS: usize = 128;
-/// A key goes on to the next layer if its offset in its bucket is below the bucket's threshold.
-/// In simulation these left the fewest slots empty.
+/// A key is bumped to the next layer if its offset in its bucket is below the bucket's threshold. A
+/// bucket stores a 2-bit *code*, which is an index into this list. In simulation these four values
+/// left the fewest slots empty.
 pub(super) const THRESHOLDS: [u8; 4] = [0, 18, 37, BUCKET_SLOTS as u8];
 /// The four thresholds that each byte of codes stands for.
 static THRESHOLDS_BY_BYTE: [[u8; 4]; 256] = {
@@ -66,21 +72,25 @@ impl Key {
         Self((value ^ value >> 32).wrapping_mul(0xD1B5_4A32_D192_ED03))
     }
 
-    /// Which of 64 slots the equation adds up. The fingerprint must not be a linear function of
-    /// this, or one solution would fit absent keys too: hence the multiplication.
+    /// Which of 64 slots the equation XORs together, as a bit for each.
+    ///
+    /// The multiplication matters. If the fingerprint were just an XOR of some of these bits, the
+    /// solution for the present keys would satisfy absent keys too.
     #[inline(always)]
     pub fn coefficient(self) -> u64 {
         fold_multiply(self.0, 0xAEF1_7502_108E_F2D9) | 1
     }
 
-    /// What those slots must add up to. A product's low bits alone would be weak.
+    /// What the XOR of those slots must be. The low bits of a product are poorly mixed, so the high
+    /// half is folded into them.
     #[inline(always)]
     pub fn fingerprint(self) -> u32 {
         (self.0 ^ self.0 >> 32) as u32
     }
 }
 
-/// A stretch of blocks, for the keys that the layers before it bumped.
+/// Consecutive blocks of the filter. The first layer is offered every key, and each later one the
+/// keys that the layer before it bumped.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layer {
     pub first_block: usize,
@@ -117,7 +127,8 @@ impl Layer {
         self.first_block + position / BLOCK_SLOTS
     }
 
-    /// Whether the layer bumped the keys at `position`. `codes_at` gives a byte of the thresholds' codes.
+    /// Whether the layer bumped the keys at `position`. `codes_at` gives a byte of the thresholds'
+    /// codes.
     #[inline(always)]
     pub fn bumps<E>(
         self,
@@ -133,20 +144,21 @@ impl Layer {
 /// A filter's dimensions.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
-    /// The first layer answers most queries, so its size is kept where they need no pointer to it.
+    /// A copy of `layers[0].slots`. Most queries end in that layer, and so never read `layers`.
     first_slots: usize,
     /// The offset of the thresholds' codes.
     pub codes_at: usize,
     /// The offset of the blocks.
     pub blocks_at: usize,
-    /// Where block 0 would lie if all blocks were full width, modulo the size of `usize`.
+    /// Full-width block `n` lies `n` block sizes after this offset. Narrow blocks take less room,
+    /// so it can be negative, and is computed with wrapping arithmetic.
     wide_origin: usize,
     pub(super) narrow_blocks: usize,
     pub(super) columns: usize,
     pub(super) layers: Arc<[Layer]>,
 }
 
-/// The four blocks of a key's equation.
+/// Where the four blocks of a key's equation lie in the filter's bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Window {
     pub offset: usize,
@@ -204,7 +216,7 @@ impl Layout {
         }
     }
 
-    /// The blocks in which equations start.
+    /// The number of blocks in which an equation can start.
     pub(super) fn blocks(&self) -> usize {
         self.layers[self.layers.len() - 1].end_block()
     }
@@ -213,8 +225,8 @@ impl Layout {
         self.window(self.blocks() + REACH_BLOCKS).offset + PADDING_BYTES
     }
 
-    /// Finds the first block of a hash's equation, and its key there. `codes_at` gives a byte of the
-    /// thresholds' codes. `None` means that every layer bumped the key, so it is absent.
+    /// Finds the first block of a hash's equation, and its key there. `codes_at` gives a byte of
+    /// the thresholds' codes. `None` means that every layer bumped the key, so it is absent.
     #[inline(always)]
     pub fn locate<E>(
         &self,
@@ -270,7 +282,8 @@ impl Window {
         (REACH_BLOCKS + 1) * 2 * self.columns
     }
 
-    /// The window of the columns from `first` on. It keeps the whole window's stride.
+    /// The window of the columns from `first` on. `columns` stays as it is, because it also gives
+    /// the distance from one block to the next.
     #[inline(always)]
     fn skip(self, first: usize) -> Self {
         Self { offset: self.offset + 2 * first, ..self }
@@ -281,7 +294,7 @@ impl Window {
     pub fn prefetch(self, bytes: &[u8]) {
         self.prefetch_group(bytes);
         if self.columns > GROUP_COLUMNS {
-            self.prefetch_wide(bytes);
+            self.prefetch_many_groups(bytes);
         }
     }
 
@@ -294,7 +307,7 @@ impl Window {
     }
 
     #[inline(never)]
-    fn prefetch_wide(self, bytes: &[u8]) {
+    fn prefetch_many_groups(self, bytes: &[u8]) {
         for at in (64..self.len()).step_by(64).chain([self.len() - 1]) {
             prefetch(bytes.as_ptr().wrapping_add(self.offset + at));
         }
@@ -304,7 +317,7 @@ impl Window {
     #[inline(always)]
     pub fn satisfies(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
         if self.columns > GROUP_COLUMNS {
-            return self.wide_satisfies(kernel, bytes, key);
+            return self.many_groups_satisfy(kernel, bytes, key);
         }
         self.group_satisfies(kernel, bytes, key)
     }
@@ -317,14 +330,14 @@ impl Window {
     }
 
     #[inline(never)]
-    fn wide_satisfies(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
+    fn many_groups_satisfy(self, kernel: Kernel, bytes: &[u8], key: Key) -> bool {
         (0..self.columns).step_by(GROUP_COLUMNS).all(|first| {
             let mismatches = self.skip(first).sums(kernel, bytes, key) ^ key.fingerprint() >> first;
             mismatches.trailing_zeros() as usize >= (self.columns - first).min(GROUP_COLUMNS)
         })
     }
 
-    /// The left side of the key's equation, for the first eight columns.
+    /// The XOR of the slots that the key picks, for the first eight columns.
     #[inline(always)]
     fn sums(self, kernel: Kernel, bytes: &[u8], key: Key) -> u32 {
         // The cast shows the compiler that nothing overflows, so one bounds check covers all four.

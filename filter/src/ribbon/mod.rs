@@ -1,18 +1,24 @@
 //! The bumped Ribbon filter (Dillinger and Walzer 2021; Dillinger, Hübschle-Schneider, Sanders and
 //! Walzer 2022).
 //!
-//! Each key gives a linear equation over GF(2): some of 64 neighbouring slots must add up to its
-//! fingerprint. The filter is a solution of all the equations, and a query checks one. Keys whose
-//! equations do not fit are bumped to a smaller layer, and a threshold in each bucket says which.
+//! The filter is an array of slots. Each key gives an equation: the XOR of some of 64 neighbouring
+//! slots must equal the key's fingerprint. Building the filter solves all the equations, and a
+//! query checks one. Keys whose equations do not fit are bumped to a further, smaller layer.
 //!
-//! `layout` defines the equations and the bytes, `band` and `solve` do the algebra, `sizing` picks
-//! the width of the fingerprint, and `build` runs them in turn. `batch` answers many keys at once.
+//! **Start with `plain.rs`**, which explains the algorithm and writes it out with no tuning. It is
+//! the reference that the tests check the other modules against.
+//!
+//! `layout` defines the equations and the bytes, `band` does the Gaussian elimination, `solve` the
+//! back-substitution, `sizing` picks the width of the fingerprint, and `build` runs them in turn.
+//! `batch` answers many keys at once.
 
 mod band;
 mod batch;
 mod build;
 mod layout;
 mod parallel;
+#[cfg(test)]
+mod plain;
 mod sizing;
 mod solve;
 mod sort;
@@ -31,8 +37,8 @@ use crate::format::{Header, Tag};
 use crate::query::queries;
 use crate::{Error, Kernel, Target};
 
-/// A Ribbon filter: built once from all its keys, in little more than the least space that any
-/// filter can take. A rate of 1% costs about 6.75 bits a key. Clones share their bytes.
+/// A Ribbon filter: built once from all its keys, in little more than the theoretical minimum of
+/// space. A rate of 1% costs about 6.75 bits a key. Clones share their bytes.
 #[derive(Clone)]
 pub struct Ribbon {
     bytes: Bytes,
@@ -50,7 +56,7 @@ impl Ribbon {
         Self::builder(target).build_from_keys(keys)
     }
 
-    /// [`from_keys`](Self::from_keys) for ready hashes.
+    /// [`from_keys`](Self::from_keys) for keys that are already [hashed](crate::hash()).
     pub fn from_hashes(
         hashes: impl IntoIterator<Item = u64>,
         target: Target,
@@ -83,7 +89,7 @@ impl Ribbon {
 
     queries!();
 
-    /// [`contains`](Self::contains) for a ready hash.
+    /// [`contains`](Self::contains) for a key that is already [hashed](crate::hash()).
     #[inline]
     pub fn contains_hash(&self, hash: u64) -> bool {
         self.locate(hash)
@@ -122,7 +128,7 @@ impl Ribbon {
         self.bytes.len()
     }
 
-    /// The share of absent keys that get a "maybe".
+    /// The false-positive rate: the share of absent keys that get a "maybe".
     pub fn expected_rate(&self) -> f64 {
         self.header.rate
     }

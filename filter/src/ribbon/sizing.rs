@@ -1,4 +1,4 @@
-//! How many columns a banded Ribbon gets, and the rate that follows.
+//! How many columns a banded Ribbon gets, and the false-positive rate that follows.
 //!
 //! An absent key passes each column with a chance of one half. Rates between two powers of two come
 //! from giving the first blocks one column fewer than the rest.
@@ -10,7 +10,7 @@ use crate::{Error, Target};
 const SLOTS_PER_KEY: f64 = 1.001;
 const THRESHOLD_BITS_PER_KEY: f64 = SLOTS_PER_KEY * 2.0 / BUCKET_SLOTS as f64;
 
-/// The rate of a large filter.
+/// The false-positive rate of a large filter with this many bits a key.
 pub(crate) fn rate_at(bits_per_key: f64) -> f64 {
     let columns = (bits_per_key - THRESHOLD_BITS_PER_KEY) / SLOTS_PER_KEY;
     let columns = columns.clamp(0.0, MAX_COLUMNS as f64);
@@ -40,6 +40,7 @@ pub(super) fn fit(layers: &[Layer], codes: &[u8], target: Target) -> Result<(Lay
     Ok((layout, rate.min(1.0)))
 }
 
+/// The fewest columns, and then the most narrow blocks, that keep the filter within `rate`.
 fn for_rate(layers: &[Layer], codes: &[u8], rate: f64) -> Layout {
     let columns = (1..MAX_COLUMNS).find(|&columns| rate_of(columns) <= rate).unwrap_or(MAX_COLUMNS);
     let mut narrow_share = 0.0;
@@ -49,10 +50,11 @@ fn for_rate(layers: &[Layer], codes: &[u8], rate: f64) -> Layout {
     });
     let wide = Layout::new(layers, columns, 0);
     let mixed = Layout::new(layers, columns, affordable.count().min(wide.blocks() - 1));
-    // A few narrow blocks do not pay for the three that are then stored twice.
+    // With any narrow blocks, three blocks are stored twice, which can cost more than is saved.
     if mixed.size_bytes() < wide.size_bytes() { mixed } else { wide }
 }
 
+/// The most columns, and then the fewest narrow blocks, that keep the filter within `bytes`.
 fn for_bytes(layers: &[Layer], bytes: usize) -> Result<Layout, Error> {
     let mut least_bytes = 0;
     for columns in (1..=MAX_COLUMNS).rev() {
@@ -75,6 +77,7 @@ fn for_bytes(layers: &[Layer], bytes: usize) -> Result<Layout, Error> {
 
 /// For each block, the share of all hashes whose equation starts there.
 fn shares<'a>(layers: &'a [Layer], codes: &'a [u8]) -> impl Iterator<Item = f64> + 'a {
+    // The share of all hashes that every layer so far has bumped.
     let mut arriving = 1.0;
     layers.iter().flat_map(move |layer| {
         let kept = (0..layer.slots).step_by(BLOCK_SLOTS).map(move |position| {

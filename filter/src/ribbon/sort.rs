@@ -1,5 +1,8 @@
-//! Sorting for hashes. Evenly spread values sort in linear time by their leading bits; any others
-//! fall back to a comparison sort.
+//! A radix sort for hashes, which takes linear time when they are evenly spread.
+//!
+//! The leading bits divide the values into parts that fit in the cache. The next bits divide a part
+//! into bins of a value or two, and an insertion sort finishes it. A part with a crowded bin gets a
+//! comparison sort instead.
 
 use super::parallel;
 use crate::Error;
@@ -9,7 +12,7 @@ use crate::memory::Buffer;
 const PART_VALUES: usize = 2048;
 /// Scattering to more places than this at once thrashes the cache.
 const MAX_PART_BITS: u32 = 12;
-/// Insertion sort is quadratic in the size of a bin.
+/// The most values in a bin that are left to insertion sort, whose time is quadratic.
 const MAX_BIN_VALUES: u32 = 32;
 
 /// Sorts `values` and drops repeats, with 8 bytes of scratch memory a value.
@@ -58,7 +61,8 @@ fn sort_part(from: &[u64], to: &mut [u64], shared_bits: u32) {
     }
 }
 
-/// Copies `from` to `to` in the order of their groups, whose `counts` it uses up.
+/// A counting sort: copies `from` to `to` in the order of their groups. `counts` must hold the size
+/// of each group, and is overwritten.
 fn scatter(from: &[u64], to: &mut [u64], counts: &mut [u32], group_of: impl Fn(u64) -> usize) {
     let mut start = 0;
     for count in counts.iter_mut() {

@@ -1,4 +1,5 @@
-//! What a Bloom filter's bits say about it, whatever inserts and unions set them.
+//! A Bloom filter's fill, false-positive rate and number of keys, estimated from its bits alone. So
+//! they hold after any mix of inserts and unions.
 
 use std::array;
 
@@ -13,12 +14,13 @@ pub(super) fn fill(bloom: &Bloom) -> f64 {
 
 /// The chance that a random key finds all its bits set.
 pub(super) fn rate(bloom: &Bloom) -> f64 {
-    let Layout { probes, spread, .. } = bloom.layout();
+    let Layout { probes, lines_per_key, .. } = bloom.layout();
     let per_line = mean_over_lines(
         bloom,
         #[inline(always)]
         |mut fills| {
-            // One product for each sector at which a key's run of sectors can start.
+            // A key uses `probes` neighbouring sectors, starting at any of the eight. For each
+            // start, the chance that all its bits are set is the product of those sectors' fills.
             let mut products = [1.0; 8];
             for _ in 0..probes {
                 products = array::from_fn(|start| products[start] * fills[start]);
@@ -27,18 +29,18 @@ pub(super) fn rate(bloom: &Bloom) -> f64 {
             products.iter().sum::<f32>() / 8.0
         },
     );
-    (libm::pow(per_line, spread.into()) + collision_rate(bloom.keys)).min(1.0)
+    (libm::pow(per_line, lines_per_key.into()) + collision_rate(bloom.keys)).min(1.0)
 }
 
 /// The number of distinct keys that would give this fill on average.
 pub(super) fn keys(bloom: &Bloom) -> u64 {
-    let Layout { lines, probes, spread } = bloom.layout();
-    let set_by_a_visit = f64::from(probes) / (lines as f64 * LINE_BITS as f64);
-    let visits = libm::log1p(-fill(bloom)) / libm::log1p(-set_by_a_visit);
-    (visits / f64::from(spread)).round() as u64
+    let Layout { lines, probes, lines_per_key } = bloom.layout();
+    let share_set_by_one = f64::from(probes) / (lines as f64 * LINE_BITS as f64);
+    let line_inserts = libm::log1p(-fill(bloom)) / libm::log1p(-share_set_by_one);
+    (line_inserts / f64::from(lines_per_key)).round() as u64
 }
 
-/// The mean of a function of the fills of a line's sectors.
+/// Calls `of_fills` for each line with the share of bits set in each sector, and takes the mean.
 fn mean_over_lines(bloom: &Bloom, of_fills: impl Fn([f32; 8]) -> f32) -> f64 {
     bloom.prober.kernel.run(
         #[inline(always)]
