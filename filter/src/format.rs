@@ -26,6 +26,7 @@ pub(crate) enum Tag {
     Bloom = 1,
     Ribbon = 2,
     ScalableBloom = 3,
+    Range = 4,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +45,7 @@ impl Header {
             (VERSION, 1) => Tag::Bloom,
             (VERSION, 2) => Tag::Ribbon,
             (VERSION, 3) => Tag::ScalableBloom,
+            (VERSION, 4) => Tag::Range,
             (version, tag) => {
                 return Err(Error::Unsupported(format!(
                     "kind {tag} of format version {version} is unknown to this release"

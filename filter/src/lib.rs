@@ -1,4 +1,4 @@
-//! Fast Bloom and Ribbon filters.
+//! Fast Bloom, Ribbon and range filters.
 //!
 //! A filter answers "is this key in the set?" with "no" or "maybe", in a few bits a key. It never
 //! says "no" to a key that it holds.
@@ -8,6 +8,8 @@
 //! | [`Ribbon`] | all at once | 6.75 |
 //! | [`Bloom`] | at any time, up to a capacity | 9.9 |
 //! | [`ScalableBloom`] | at any time, with no known bound | more with each growth |
+//!
+//! A [`RangeFilter`] answers "is any key between these two?" in the same way.
 //!
 //! [`Kind`] sizes a filter on paper. [`Filter`] is a Bloom or a Ribbon, chosen at run time, and
 //! [`Shape`] asks one that stays on disk. The crate does no I/O.
@@ -33,6 +35,7 @@ pub mod memory;
 mod query;
 
 mod bloom;
+mod range;
 mod ribbon;
 
 mod filter;
@@ -46,6 +49,7 @@ pub use error::Error;
 pub use filter::{Filter, Kind};
 pub use hash::hash;
 pub use kernel::Kernel;
+pub use range::{RangeFilter, RangeFilterBuilder, RangeProbe};
 pub use ribbon::{Effort, Ribbon, RibbonBuilder};
 pub use scalable::{ScalableBloom, ScalableBuilder, SubFilter};
 pub use shape::Shape;

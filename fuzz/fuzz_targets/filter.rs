@@ -1,12 +1,21 @@
 //! A filter of any kind, loaded or asked in place. One that loads must hold what is added to it.
 #![no_main]
 
-use skipstone_filter::{Bloom, Bytes, Error, Filter, Kind, ScalableBloom, Shape, Target, hash};
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use skipstone_filter::{
+    Bloom, Bytes, Error, Filter, Kind, RangeFilter, ScalableBloom, Shape, Target, hash,
+};
 
 skipstone_fuzz::target!(samples, read);
 
 fn hashes(count: u32) -> Vec<u64> {
     (0..count).map(|number| hash(&number.to_le_bytes())).collect()
+}
+
+/// Keys in three clusters, which become segments of their own once they are large.
+fn range_keys(count: u32) -> impl Iterator<Item = Vec<u8>> {
+    hashes(count).into_iter().map(|hash| format!("{}/series/{hash:x}", hash % 3).into_bytes())
 }
 
 fn samples() -> Vec<Vec<u8>> {
@@ -21,6 +30,9 @@ fn samples() -> Vec<Vec<u8>> {
         hashes.iter().for_each(|&hash| drop(scalable.insert_hash(hash)));
         samples.push(scalable.to_bytes());
     }
+    for (keys, bits) in [(0, 10.0), (1, 10.0), (40, 64.0), (400, 10.0), (2000, 4.0)] {
+        samples.push(RangeFilter::from_keys(range_keys(keys), bits).unwrap().to_bytes());
+    }
     samples.into_iter().map(Vec::from).collect()
 }
 
@@ -30,6 +42,16 @@ fn read(bytes: &[u8]) -> Result<(), Error> {
         start[4..].copy_from_slice(&crc32fast::hash(checked).to_le_bytes());
     }
     let sealed = Bytes::from(sealed);
+    if let Ok(filter) = RangeFilter::from_bytes(sealed.clone()) {
+        // Pieces of the filter's own bytes make bounds that match its stored prefixes.
+        for key in range_keys(24).chain(bytes.chunks(32).take(8).map(Vec::from)) {
+            let start = &key[..key.len() * 2 / 3];
+            filter.locate_prefix(start).prefetch();
+            filter.may_contain_prefix(&key);
+            filter.may_contain_range(Included(start), Excluded(&key));
+            filter.may_contain_range(Excluded(&key), Unbounded);
+        }
+    }
     if let Ok(mut scalable) = ScalableBloom::from_bytes(sealed.clone()) {
         scalable.set_max_bytes(1 << 20);
         for &hash in &hashes {

@@ -3,7 +3,9 @@
 mod answers;
 mod bloom;
 mod bytes;
+mod key_sets;
 mod long_run;
+mod range;
 mod rates;
 mod scalable;
 mod sizing;
