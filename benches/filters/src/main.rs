@@ -1,7 +1,10 @@
 //! Measures Skipstone's filters beside other Rust filters, and checks every entrant's answers.
 
 mod entrants;
+#[path = "../../../filter/tests/filters/key_sets.rs"]
+mod key_sets;
 mod race;
+mod range;
 mod report;
 mod space;
 
@@ -20,6 +23,7 @@ use crate::race::Plan;
 struct Arguments {
     /// The sizes of filter to measure
     #[arg(long, value_delimiter = ',', default_value = "100000,10000000,100000000")]
+    #[arg(default_value_if("ranges", "true", "5000000"))]
     keys: Vec<NonZero<usize>>,
     /// Absent keys, and as many present ones, asked for in each round
     #[arg(long, default_value = "1000000")]
@@ -30,6 +34,12 @@ struct Arguments {
     /// Measure only these rows, such as "Ribbon" or "byte keys"; may be repeated
     #[arg(long, value_parser = row_names())]
     only: Vec<String>,
+    /// Measure the range filter instead, by default on 5 million keys
+    #[arg(long, conflicts_with = "only")]
+    ranges: bool,
+    /// A list of words, one a line, to measure the range filter on too
+    #[arg(long, value_name = "FILE", requires = "ranges")]
+    words: Option<PathBuf>,
     /// Run every row once at a small size, to check that it works
     #[arg(long, conflicts_with_all = ["keys", "queries", "rounds"])]
     smoke: bool,
@@ -58,6 +68,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     } else {
         arguments.keys.iter().map(|keys| Plan { keys: keys.get(), queries, rounds }).collect()
     };
+    if arguments.ranges {
+        return plans.into_iter().try_for_each(|plan| range::run(plan, arguments.words.as_deref()));
+    }
     let wanted = |name| arguments.only.is_empty() || arguments.only.iter().any(|only| only == name);
 
     println!("Kernel: {}. Ribbons at 1% build on every core; all else uses one.", Kernel::best());
@@ -70,6 +83,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             rows.extend(plan.run_on_byte_keys());
         }
         report::print(plan, &rows);
+        if arguments.smoke && arguments.only.is_empty() {
+            range::run(plan, None)?;
+        }
     }
     Ok(())
 }

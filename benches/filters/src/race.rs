@@ -150,14 +150,14 @@ fn timed_queries<K>(
 }
 
 /// What `work` returns, and the nanoseconds that it took for each of `items`.
-fn timed<T>(items: usize, work: impl FnOnce() -> T) -> (T, f64) {
+pub fn timed<T>(items: usize, work: impl FnOnce() -> T) -> (T, f64) {
     let start = Instant::now();
     let result = black_box(work());
     (result, start.elapsed().as_nanos() as f64 / items as f64)
 }
 
 /// Gives every entrant a turn in each round, and returns the medians of each one's figures.
-fn interleave<const N: usize>(
+pub fn interleave<const N: usize>(
     rounds: usize,
     entrants: usize,
     mut turn: impl FnMut(usize) -> [f64; N],
