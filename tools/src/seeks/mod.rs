@@ -2,19 +2,22 @@
 //!
 //! `cargo bench --bench seeks` runs the same [`Trial`]s over more shapes and policies.
 
+mod cold;
+mod page_cache;
 mod trial;
 mod workload;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 use skipstone::FilterPolicy;
 
 pub use self::trial::{KEYSPACE, Measurement, Shape, Trial, tabulate};
 pub use self::workload::Workload;
+use crate::cleanup::Provisional;
 use crate::format::Encoding;
 use crate::keyfile::{KeyFileArgs, KeyReader};
 use crate::output::{JsonFlag, Output, Status};
@@ -23,7 +26,7 @@ use crate::report::{count, explain, plural};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  skipstone seeks\n  skipstone seeks /usr/share/dict/words --tables 24"
+    after_help = "Examples:\n  skipstone seeks\n  skipstone seeks /usr/share/dict/words --tables 24\n  skipstone seeks --cold --dir ."
 )]
 pub(crate) struct SeeksArgs {
     /// The keys, or `-` for standard input [default: generated keys]
@@ -43,6 +46,12 @@ pub(crate) struct SeeksArgs {
     /// How many absent keys to look up, and how many present ones
     #[arg(long, value_name = "N", default_value_t = Workload::LOOKUPS as u64, value_parser = crate::units::count)]
     lookups: u64,
+    /// Also time the lookups with nothing cached, one by one and in batches (Linux only)
+    #[arg(long)]
+    cold: bool,
+    /// Where to make the temporary stores [default: the system's temporary folder]
+    #[arg(long, value_name = "FOLDER")]
+    dir: Option<PathBuf>,
     #[command(flatten)]
     json: JsonFlag,
     #[command(flatten)]
@@ -52,6 +61,12 @@ pub(crate) struct SeeksArgs {
 pub(crate) fn run(mut args: SeeksArgs, out: &mut Output) -> Result<Status> {
     // Nothing is kept, so there is no harm in taking digests as text.
     let encoding = *args.key_file.encodings.keys.get_or_insert(Encoding::Text);
+    let parent = args.dir.take().unwrap_or_else(std::env::temp_dir);
+    ensure!(parent.is_dir(), "there is no folder {}", parent.display());
+    if args.cold {
+        page_cache::check_cold_reads(&parent)
+            .with_context(|| format!("cannot time cold reads in {}", parent.display()))?;
+    }
     let lookups = args.lookups.try_into()?;
     let workload = match &args.file {
         Some(_) => {
@@ -60,24 +75,34 @@ pub(crate) fn run(mut args: SeeksArgs, out: &mut Output) -> Result<Status> {
         None => Workload::generated(args.count.try_into()?, lookups)?,
     };
     let shape = Shape { tables: args.tables, partitions: args.partitions };
-    let mut rows = Vec::new();
-    let mut run_trial = |name, policy| -> Result<Trial> {
+    let (mut rows, mut cold_rows) = (Vec::new(), Vec::new());
+    // The first key written lies in the oldest table, so its lookup passes all the others.
+    let key = workload.stored.get(0).expect("a workload stores a key");
+    let mut run_trial = |name, policy| {
         let _progress = Progress::spinner(&format!("measuring with filter: {name}"));
-        let trial = Trial::load(&workload, shape, policy)?;
+        let trial = Trial::load_in(new_folder(&parent)?, &workload, shape, policy)?;
         rows.push(trial.measure(name)?);
-        Ok(trial)
+        let seen = (trial.keyspace.stats().tables, explain(&trial.keyspace, key, encoding)?);
+        let folder = trial.close();
+        if args.cold {
+            cold_rows.extend(cold::measure(folder.path(), &workload, name)?);
+        }
+        anyhow::Ok(seen)
     };
     run_trial("none", FilterPolicy::none())?;
     run_trial("bloom", FilterPolicy::bloom(args.rate))?;
-    let ribbon = run_trial("ribbon", FilterPolicy::ribbon(args.rate))?;
+    let (tables, one_lookup) = run_trial("ribbon", FilterPolicy::ribbon(args.rate))?;
 
-    let (keys, held_out, tables) =
-        (workload.keys(), workload.held_out, ribbon.keyspace.stats().tables);
+    let (keys, held_out) = (workload.keys(), workload.held_out);
     if args.json.wanted {
-        out.json(&json!({
+        let mut report = json!({
             "keys": keys, "held_out": held_out, "partitions": shape.partitions, "tables": tables,
             "misses": workload.misses.len(), "hits": workload.hits.len(), "rows": rows,
-        }))?;
+        });
+        if args.cold {
+            report["cold"] = json!(cold_rows);
+        }
+        out.json(&report)?;
         return Ok(Status::Done);
     }
     let (tables, partitions) =
@@ -94,13 +119,16 @@ pub(crate) fn run(mut args: SeeksArgs, out: &mut Output) -> Result<Status> {
         count(workload.hits.len() as u64)
     )?;
     writeln!(out, "{}", tabulate(&rows))?;
-
-    // The first key written lies in the oldest table, so its lookup passes all the others.
-    let key = workload.stored.get(0).expect("a workload stores a key");
-    writeln!(
-        out,
-        "One lookup with Ribbon filters:\n{}",
-        explain(&ribbon.keyspace, key, encoding)?
-    )?;
+    if args.cold {
+        let (place, batch) = (parent.display(), cold::KEYS_IN_BATCH);
+        writeln!(out, "From the disk under {place}, for each key; a batch has {batch}\n")?;
+        writeln!(out, "{}", cold::tabulate(&cold_rows))?;
+    }
+    writeln!(out, "One lookup with Ribbon filters:\n{one_lookup}")?;
     Ok(Status::Done)
+}
+
+/// A folder for one trial's store.
+fn new_folder(parent: &Path) -> Result<Provisional> {
+    Provisional::if_new(&parent.join(format!("skipstone-{:016x}", fastrand::u64(..))))
 }

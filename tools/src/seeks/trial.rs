@@ -63,6 +63,16 @@ impl<'a> Trial<'a> {
     /// Writes the keys in random order, with compaction paused and one flush for each table, so
     /// that every table of a partition spans nearly all its keys.
     pub fn load(workload: &'a Workload, shape: Shape, policy: FilterPolicy) -> Result<Self> {
+        Self::load_in(Provisional::temporary()?, workload, shape, policy)
+    }
+
+    /// As [`Trial::load`], in an empty folder.
+    pub(super) fn load_in(
+        folder: Provisional,
+        workload: &'a Workload,
+        shape: Shape,
+        policy: FilterPolicy,
+    ) -> Result<Self> {
         let keys: Vec<_> = workload.stored.iter().collect();
         ensure!(
             keys.len() >= shape.tables,
@@ -73,7 +83,6 @@ impl<'a> Trial<'a> {
         // Room for a table's keys with plenty to spare, so that no flush comes unasked.
         let memtable_bytes =
             (64 << 20) + 2 * (workload.stored.total_bytes() + 128 * keys.len()) / shape.tables;
-        let folder = Provisional::temporary()?;
         let db = Db::builder(folder.path())
             .durability(Durability::Buffered)
             .memtable_bytes(memtable_bytes)
@@ -102,6 +111,11 @@ impl<'a> Trial<'a> {
         self.folder.path()
     }
 
+    /// Closes the store, and hands over its folder.
+    pub(super) fn close(self) -> Provisional {
+        self.folder
+    }
+
     /// Looks up the workload's absent and present keys. `filter` names the row.
     pub fn measure(&self, filter: &str) -> Result<Measurement> {
         let miss = self.look_up(&self.workload.misses, false)?;
@@ -124,11 +138,7 @@ impl<'a> Trial<'a> {
         for pass in &mut seconds {
             let start = Instant::now();
             for key in keys.iter() {
-                let is_right = match self.keyspace.get(key)? {
-                    Some(value) => are_stored && *value == value_of(key),
-                    None => !are_stored,
-                };
-                ensure!(is_right, "the store gave a wrong answer for {}", quoted(key));
+                check_answer(key, self.keyspace.get(key)?.as_deref(), are_stored)?;
             }
             *pass = start.elapsed().as_secs_f64();
         }
@@ -144,6 +154,13 @@ impl<'a> Trial<'a> {
             nanoseconds: 1e9 * seconds[PASSES / 2] / keys.len() as f64,
         })
     }
+}
+
+/// Fails unless `answer` is what a trial's store holds for `key`.
+pub(super) fn check_answer(key: &[u8], answer: Option<&[u8]>, is_stored: bool) -> Result<()> {
+    let is_right = answer.map_or(!is_stored, |value| is_stored && *value == value_of(key));
+    ensure!(is_right, "the store gave a wrong answer for {}", quoted(key));
+    Ok(())
 }
 
 /// 100 bytes that belong to this key alone.

@@ -29,3 +29,52 @@ fn digests_need_no_flags_and_repeats_count_once() {
         .json("printf '%032d\\n' $(seq 500) 7 8 | skipstone seeks - --lookups 100 --json");
     assert_eq!(report["keys"], 500);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn cold_seeks_are_pages_read_from_the_disk() {
+    // The build's folder is on a disk, where the system's temporary one may not be.
+    let (sandbox, disk) =
+        (Sandbox::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let command = format!(
+        "skipstone seeks --count 20k --lookups 200 --partitions 1 --cold --dir '{}'",
+        disk.path().display()
+    );
+    let report = sandbox.json(&format!("{command} --json"));
+    let rows = report["cold"].as_array().unwrap();
+    let expected = [
+        ("none", "miss", 11.9..12.1),
+        ("none", "hit", 5.5..7.5),
+        ("bloom", "miss", 0.03..0.25),
+        ("bloom", "hit", 1.0..1.2),
+        ("ribbon", "miss", 0.03..0.25),
+        ("ribbon", "hit", 1.0..1.2),
+    ];
+    assert_eq!(rows.len(), expected.len());
+    for (row, (filter, lookup, seeks)) in rows.iter().zip(expected) {
+        let figure = |name: &str| row[name].as_f64().unwrap();
+        assert!(row["filter"] == filter && row["lookup"] == lookup, "{row}");
+        assert!(seeks.contains(&figure("seeks")), "{row}");
+        assert!(figure("pages_read") >= 0.99 * figure("seeks"), "a seek was not cold: {row}");
+        assert!(figure("ns_one_by_one") > 0.0 && figure("ns_in_batches") > 0.0, "{row}");
+    }
+    assert!(sandbox.stdout(&command).contains("pages read  µs one by one  µs in batches"));
+    assert_eq!(std::fs::read_dir(&disk).unwrap().count(), 0, "the stores are removed");
+}
+
+#[test]
+fn a_folder_that_cannot_give_cold_times_is_refused() {
+    let sandbox = Sandbox::new();
+    let refusal = |folder: &str| {
+        let ran = sandbox.shell(&format!("skipstone seeks --cold --dir {folder}"));
+        assert_eq!((ran.status.code(), ran.stdout.len()), (Some(2), 0));
+        String::from_utf8(ran.stderr).unwrap()
+    };
+    assert!(refusal("mistyped").contains("there is no folder mistyped"));
+    assert!(!sandbox.path("mistyped").exists());
+    if cfg!(target_os = "linux") {
+        assert!(refusal("/dev/shm").contains("/dev/shm: it is in memory, not on a disk"));
+    } else {
+        assert!(refusal(".").contains("only on Linux"));
+    }
+}
