@@ -17,8 +17,11 @@ step npm --prefix examples ci --no-audit --no-fund
 step npm --prefix examples run --silent lint
 step npm --prefix examples run --silent build
 
+step cargo clippy --locked -p skipstone-tools --no-default-features -- -D warnings
 step cargo clippy --locked -p skipstone-valkey -- -D warnings
 step env SKIPSTONE_ITEMS=100000 pytest -q
+# This replaces the program that the tests above run, so it comes after them.
+step cargo test --locked -p skipstone-tools --no-default-features --test programs network_clients
 
 # Clippy stands in for the compiler here, so that SlateDB is compiled once and not twice.
 step cargo fmt --manifest-path slatedb/Cargo.toml --check

@@ -27,6 +27,13 @@ try() {
     echo "$name: the programs and the example run"
 }
 
+# The first command of the README builds no network client.
+light=$(cargo tree --package skipstone-tools --no-default-features --edges normal,build --prefix none)
+if grep -E '^(redis|rustls|ring) ' <<<"$light"; then
+    echo "without their default features, the programs must have no network client" >&2
+    exit 1
+fi
+
 # The builds below stand in for the one that would verify each package.
 rm -f "$CARGO_TARGET_DIR"/package/*.crate
 cargo package --quiet --no-verify --workspace --exclude skipstone-valkey

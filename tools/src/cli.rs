@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::store::{keys, load, maintain, scan, shards, stats};
+use crate::store::{keys, load, maintain, partitions, scan, stats};
 use crate::{filter, output, routing, seeks};
 
 const EXAMPLES: &str = "\
@@ -45,14 +45,14 @@ enum Command {
     /// Copy a whole store, as it is at one instant
     Backup(maintain::BackupArgs),
     /// Change the number of partitions, or the scheme
-    Reshard(shards::ReshardArgs),
+    Reshard(partitions::ReshardArgs),
     /// Write a range of slots to a folder of tables
-    Export(shards::ExportArgs),
+    Export(partitions::ExportArgs),
     /// Bring an export's keys into a store
-    Import(shards::ImportArgs),
+    Import(partitions::ImportArgs),
     /// Drop the slots that an export holds, unless they were written since
     #[command(after_help = "Example:\n  skipstone drop-slots seen moving")]
-    DropSlots(shards::MoveArgs),
+    DropSlots(partitions::MoveArgs),
     /// Print each key's hash slot, as Redis Cluster numbers them
     Slot(routing::SlotArgs),
     /// Show the balance and the keys moved under each sharding scheme
@@ -95,10 +95,10 @@ pub fn main() -> ExitCode {
         Command::Verify(args) => maintain::verify(args, out),
         Command::Compact(args) => maintain::compact(args),
         Command::Backup(args) => maintain::backup(args),
-        Command::Reshard(args) => shards::reshard(args, out),
-        Command::Export(args) => shards::export(args, out),
-        Command::Import(args) => shards::import(args, out),
-        Command::DropSlots(args) => shards::drop_slots(args, out),
+        Command::Reshard(args) => partitions::reshard(args, out),
+        Command::Export(args) => partitions::export(args, out),
+        Command::Import(args) => partitions::import(args, out),
+        Command::DropSlots(args) => partitions::drop_slots(args, out),
         Command::Slot(args) => routing::slot(args, out),
         Command::Plan(args) => routing::plan(args, out),
         Command::Filter(command) => filter::run(command, out),

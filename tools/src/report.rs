@@ -53,6 +53,13 @@ pub fn bar(share: f64) -> String {
     "█".repeat((24.0 * share.clamp(0.0, 1.0)).ceil() as usize)
 }
 
+/// Sets those of `figures` that a JSON object has to null, which says that they are not known.
+pub(crate) fn blank(object: &mut serde_json::Value, figures: &[&str]) {
+    for figure in figures {
+        object.get_mut(figure).map(serde_json::Value::take);
+    }
+}
+
 /// The last line of a verification. The figures are those of the tables that are whole.
 pub(crate) fn verdict(damaged_files: usize, tables: u64, entries: u64, bytes: u64) -> String {
     let whole = format!("{}, {}, {}", plural(tables, "table"), plural(entries, "key"), size(bytes));

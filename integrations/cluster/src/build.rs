@@ -69,7 +69,7 @@ impl ClusterBuilder {
         }
         // A failover must not bring back a layout whose shards we have deleted.
         self.catalog.servers.wait_for_replicas();
-        self.catalog.sweep().map_err(|error| Error::Untidy(error.into()))?;
+        self.catalog.collect_garbage().map_err(|error| Error::Untidy(error.into()))?;
         outcome
     }
 
@@ -79,7 +79,7 @@ impl ClusterBuilder {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Report, Error> {
         // Abandoned builds go first, so that the cluster never holds more than two generations.
-        self.catalog.sweep()?;
+        self.catalog.collect_garbage()?;
         let shards = layout.shards.len();
         for index in 0..shards {
             progress(index, shards);

@@ -30,12 +30,20 @@ const PUBLISH: &str = "
     end
     return redis.call('HGET', KEYS[1], 'current') == ARGV[1]";
 
-/// Ends a build that failed, and lists it again in case a rival swept while it was still writing.
+/// Ends a build that failed, and lists it again in case a rival deleted it while it was still writing.
 const ABANDON: &str = "
     if redis.call('HGET', KEYS[1], 'building') == ARGV[1] then
         redis.call('HDEL', KEYS[1], 'building')
     end
     return redis.call('HSETNX', KEYS[1], ARGV[1], ARGV[2])";
+
+/// Replaces the layout of the current generation, if its metadata is the old or already the new.
+const RELABEL: &str = "
+    if redis.call('HGET', KEYS[1], 'current') ~= ARGV[1] then return false end
+    local stored = cjson.decode(redis.call('HGET', KEYS[1], ARGV[1])).metadata
+    if stored ~= ARGV[3] and stored ~= cjson.decode(ARGV[2]).metadata then return false end
+    redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+    return true";
 
 /// The servers, and one filter's list on them.
 pub(crate) struct Catalog {
@@ -81,24 +89,29 @@ impl Catalog {
 
     /// Switches readers to a build. False if a later build, or a drop, came first.
     pub fn publish(&mut self, layout: &Layout) -> Result<bool, Error> {
-        self.script(PUBLISH, layout)
+        self.script(PUBLISH, layout, &[])
+    }
+
+    /// Stores a layout whose metadata was `old`. False if another change, or a build, came first.
+    pub fn relabel(&mut self, layout: &Layout, old: &[u8]) -> Result<bool, Error> {
+        self.script(RELABEL, layout, &[const_hex::encode(old)])
     }
 
     /// Gives up a build, and deletes its shards unless it did become current.
     pub fn abandon(&mut self, layout: &Layout) -> Result<(), Error> {
-        self.script(ABANDON, layout)?;
-        self.sweep().map(drop)
+        self.script(ABANDON, layout, &[])?;
+        self.collect_garbage().map(drop)
     }
 
     /// Deletes every generation, and says whether there was any.
     pub fn clear(&mut self) -> Result<bool, Error> {
         self.verify()?;
         self.run::<()>(self.command("HDEL").arg((CURRENT, BUILDING)))?;
-        Ok(self.sweep()? > 0)
+        Ok(self.collect_garbage()? > 0)
     }
 
     /// Deletes the generations that are neither current nor building, and counts them.
-    pub fn sweep(&mut self) -> Result<usize, Error> {
+    pub fn collect_garbage(&mut self) -> Result<usize, Error> {
         let fields = self.fields()?;
         let mut unused = self.layouts(&fields)?;
         unused.retain(|layout| {
@@ -151,9 +164,9 @@ impl Catalog {
             .map_err(|fault| Error::Layout { key: self.key.clone(), fault })
     }
 
-    fn script(&mut self, script: &str, layout: &Layout) -> Result<bool, Error> {
+    fn script(&mut self, script: &str, layout: &Layout, more: &[String]) -> Result<bool, Error> {
         let mut eval = cmd("EVAL");
-        eval.arg((script, 1, &self.key, &layout.generation, layout.to_json()));
+        eval.arg((script, 1, &self.key, &layout.generation, layout.to_json())).arg(more);
         self.run(&eval)
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use skipstone_filter::Kind;
-use skipstone_sharded::{Report, shard_at};
+use skipstone_sharded::{Report, Spec, shard_at};
 
 use crate::catalog::Catalog;
 use crate::layout::{Keys, Layout};
@@ -40,9 +40,23 @@ impl ClusterFilter {
         if catalog.clear()? { Ok(()) } else { Err(Error::NotFound(catalog.name)) }
     }
 
-    /// The [`Spec::metadata`](crate::Spec::metadata) of the generation that answered last.
+    /// The [`Spec::metadata`] of the generation that answered last.
     pub fn metadata(&self) -> &[u8] {
         &self.layout.metadata
+    }
+
+    /// Replaces the metadata of the generation that answered last, for those who open it later. It
+    /// fails with [`Error::Superseded`] if someone else has replaced that metadata or generation.
+    pub fn set_metadata(&mut self, metadata: Vec<u8>) -> Result<(), Error> {
+        let spec = Spec { metadata, ..Spec::default() };
+        spec.validate()?;
+        let mut layout = self.layout.clone();
+        layout.metadata = spec.metadata;
+        if !self.catalog.relabel(&layout, &self.layout.metadata)? {
+            return Err(Error::Superseded(self.catalog.name.clone()));
+        }
+        self.layout = layout;
+        Ok(())
     }
 
     /// How the items of the generation that answered last are written.
@@ -65,7 +79,7 @@ impl ClusterFilter {
             Kind::Bloom => {
                 // A reader that is still on an older generation would call these items absent.
                 if !this.is_alone {
-                    this.catalog.sweep()?;
+                    this.catalog.collect_garbage()?;
                     this.is_alone = true;
                 }
                 this.send(Verb::Add, items)

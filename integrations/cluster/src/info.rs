@@ -16,7 +16,7 @@ type Figures = HashMap<String, Value>;
 pub(crate) fn report(servers: &mut Servers, layout: &Layout) -> Report {
     servers.refresh();
     let requests = Vec::from_iter(layout.shards.iter().map(|shard| {
-        Request::new(&shard.key, &[cmd("BF.INFO").arg(&shard.key), &shard.roll_call()])
+        Request::new(&shard.key, &[cmd("BF.INFO").arg(&shard.key), &shard.sentinel_query()])
     }));
     let replies = servers.run(&requests);
     let topology = servers.topology();

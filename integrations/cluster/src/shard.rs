@@ -50,12 +50,14 @@ impl<'a> Batch<'a> {
         match verb {
             Verb::Check => Request::new(key, &[exists, card, &self.command]),
             // To add the sentinels would make an impostor pass for the shard.
-            Verb::Add => Request::new(key, &[exists, card, &self.shard.roll_call(), &self.command]),
+            Verb::Add => {
+                Request::new(key, &[exists, card, &self.shard.sentinel_query(), &self.command])
+            }
         }
     }
 
     /// The reply's answers are the sentinels', and then the items'.
-    fn vouch(&self, reply: Result<(bool, u64, Vec<bool>), Error>) -> Result<Vec<bool>, Error> {
+    fn verify(&self, reply: Result<(bool, u64, Vec<bool>), Error>) -> Result<Vec<bool>, Error> {
         let (exists, items, mut answers) = reply.map_err(|error| self.shard.explain(error))?;
         let sentinels = self.shard.sentinels.len().min(answers.len());
         self.shard.check(exists.then_some(items), &answers[..sentinels])?;
@@ -81,12 +83,12 @@ pub(crate) fn send(
         Verb::Check => servers.run(&requests),
         Verb::Add => servers.run(&requests).into_iter().map(|reply| reply.map(join)).collect(),
     };
-    batches.iter().zip(replies).map(|(batch, reply)| batch.vouch(reply)).collect()
+    batches.iter().zip(replies).map(|(batch, reply)| batch.verify(reply)).collect()
 }
 
 impl Shard {
     /// Asks for the sentinels.
-    pub fn roll_call(&self) -> Cmd {
+    pub fn sentinel_query(&self) -> Cmd {
         let mut command = cmd("BF.MEXISTS");
         command.arg(&self.key).arg(&self.sentinels);
         command

@@ -82,6 +82,7 @@ fn every_changed_byte_and_every_cut_is_refused() {
     let whole = std::fs::read(&path).unwrap();
     let open = |bytes: &[u8]| {
         std::fs::write(&path, bytes).unwrap();
+        assert!(FilterFile::inspect(&path).is_err());
         FilterFile::open(&path)
     };
     for offset in 0..whole.len() {
@@ -90,6 +91,8 @@ fn every_changed_byte_and_every_cut_is_refused() {
         assert!(open(&changed).is_err() && open(&whole[..offset]).is_err(), "at {offset}");
     }
     assert!(matches!(open(&[&whole[..], &[0]].concat()), Err(Error::Damaged { .. })));
+    let added = FileAdder::new(&path, None).unwrap().commit(|_, _| ());
+    assert!(matches!(added, Err(Error::Damaged { .. })), "an add must not hide damage");
 }
 
 #[test]
@@ -118,4 +121,24 @@ fn rival_adders_lose_nothing_and_readers_keep_their_filter() {
     assert_eq!(share_found(&FilterFile::open(&path).unwrap(), 0..900), 1.0);
     assert_eq!((share_found(&before, 0..100), share_found(&before, 100..900)), (1.0, 0.0));
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_reader_keeps_its_filter_when_the_file_is_overwritten_in_place() {
+    let (folder, path) = place();
+    let (spec, other) = (Spec { rate: 1e-6, ..Spec::default() }, folder.path().join("other"));
+    build(&path, spec.clone(), 0..20_000);
+    build(&other, spec, 20_000..40_000);
+    let (reader, mut adder) =
+        (FilterFile::open(&path).unwrap(), FileAdder::new(&path, None).unwrap());
+    let answers = || (share_found(&reader, 0..20_000), share_found(&reader, 20_000..21_000));
+    // As `cp` does it: the same file is emptied, and then filled.
+    let mut file = std::fs::File::create(&path).unwrap();
+    assert_eq!(answers(), (1.0, 0.0));
+    std::io::copy(&mut std::fs::File::open(&other).unwrap(), &mut file).unwrap();
+    assert_eq!(answers(), (1.0, 0.0));
+
+    adder.push("late").unwrap();
+    assert!(matches!(adder.commit(|_, _| ()), Err(Error::Damaged { .. })));
+    assert_eq!(std::fs::read(&path).unwrap(), std::fs::read(&other).unwrap());
 }

@@ -3,13 +3,14 @@
 use std::io::Write;
 
 use anyhow::Result;
+use serde_json::Value;
 use skipstone_sharded::Report;
 
 use super::place::PlaceArgs;
 use crate::escape::harmless;
 use crate::format::{Encoding, KeyFormat};
 use crate::output::{JsonFlag, Output, Status};
-use crate::report::{Columns, count, percent, plural, ratio, size};
+use crate::report::{Columns, blank, count, percent, plural, ratio, size};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  skipstone filter info redis://127.0.0.1:6379/seen")]
@@ -21,13 +22,16 @@ pub(crate) struct InfoArgs {
 }
 
 pub(super) fn run(args: InfoArgs, out: &mut Output) -> Result<Status> {
-    let mut filter = args.place.resolve()?.open()?;
-    let (report, format) = (filter.report()?, filter.format().unwrap_or_default());
+    let (report, format) = args.place.resolve()?.inspect()?;
+    let format = format.unwrap_or_default();
     if args.json.wanted {
         let mut json = serde_json::to_value(&report)?;
         json["items"] = report.total(|shard| shard.items).into();
         json["bytes"] = report.total(|shard| shard.bytes).into();
         json["estimated_rate"] = report.estimated_rate().into();
+        if !report.is_whole() {
+            blank_unknown_figures(&mut json);
+        }
         json["key_encoding"] = if format.keys == Encoding::Hex { "hex" } else { "text" }.into();
         json["key_length"] = format.key_length.into();
         json["warnings"] = report.warnings().into();
@@ -41,6 +45,14 @@ pub(super) fn run(args: InfoArgs, out: &mut Output) -> Result<Status> {
     Ok(if report.is_whole() { Status::Done } else { Status::Damaged })
 }
 
+/// A shard that does not answer has no figures, and then neither has the whole.
+fn blank_unknown_figures(report: &mut Value) {
+    const FIGURES: [&str; 4] = ["items", "bytes", "sub_filters", "estimated_rate"];
+    let shards = report["shards"].as_array_mut().into_iter().flatten();
+    shards.filter(|shard| !shard["fault"].is_null()).for_each(|shard| blank(shard, &FIGURES));
+    blank(report, &FIGURES);
+}
+
 fn summary(report: &Report, format: KeyFormat) -> Columns {
     let (items, bytes) = (report.total(|shard| shard.items), report.total(|shard| shard.bytes));
     let written = match (format.keys, format.key_length) {
@@ -52,6 +64,11 @@ fn summary(report: &Report, format: KeyFormat) -> Columns {
     let (rate, target) = (percent(report.estimated_rate()), percent(report.target_rate));
     let mut columns = Columns::new(&["", ""]);
     columns.row(&[&"kind", &format!("{}, in {shards} by {}", report.kind, report.route)]);
+    if !report.is_whole() {
+        columns.row(&[&"keys", &format!("?, {written}")]);
+        columns.row(&[&"rate", &format!("{target} target")]);
+        return columns;
+    }
     columns.row(&[&"keys", &format!("{}, {written}", count(items))]);
     columns.row(&[
         &"size",

@@ -1,5 +1,8 @@
 //! `skipstone filter`: a filter on its own, in a file or on a cluster, with no store behind it.
 
+#[cfg(feature = "network")]
+mod cluster;
+mod file;
 mod info;
 mod place;
 mod size;
@@ -69,7 +72,7 @@ pub(crate) fn run(command: Command, out: &mut Output) -> Result<Status> {
 }
 
 fn check(args: FilterCheckArgs, out: &mut Output) -> Result<Status> {
-    let mut filter = args.place.resolve()?.open()?;
-    let reader = KeyReader::open(args.file.as_slice(), &args.key_file, filter.format())?;
-    crate::check::check(reader, args.check, Encoding::Text, out, |keys| filter.contains_many(keys))
+    let (lookup, format) = args.place.resolve()?.open()?;
+    let reader = KeyReader::open(args.file.as_slice(), &args.key_file, format)?;
+    crate::check::check(reader, args.check, Encoding::Text, out, lookup)
 }

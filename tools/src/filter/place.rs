@@ -1,17 +1,16 @@
 //! The `FILTER` argument, and the calls that are the same for a file and for a cluster.
 
-use std::env::{self, VarError};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Result, bail};
-use skipstone_cluster::{Address, ClusterFilter, Keys};
-use skipstone_sharded::{FilterFile, Report};
+use anyhow::{Context, Result, bail};
+use skipstone_sharded::{Report, Spec};
 
-use crate::format::{Encoding, KeyFormat};
+use crate::format::KeyFormat;
+use crate::keyfile::KeyReader;
+use crate::progress::Progress;
 
-const PASSWORD_VARIABLE: &str = "SKIPSTONE_PASSWORD";
+pub(super) const PASSWORD_VARIABLE: &str = "SKIPSTONE_PASSWORD";
 
 #[derive(clap::Args)]
 pub(crate) struct PlaceArgs {
@@ -22,9 +21,33 @@ pub(crate) struct PlaceArgs {
     patience: Option<u64>,
 }
 
-pub(super) enum Place {
-    File(PathBuf),
-    Cluster(Box<Address>),
+/// Answers a batch of keys, in order.
+pub(super) type Lookup = Box<dyn FnMut(&[&[u8]]) -> Result<Vec<bool>>>;
+
+/// Opens the keys to add, given the format that the filter remembers.
+pub(super) type OpenKeys<'a> = &'a dyn Fn(Option<KeyFormat>) -> Result<KeyReader>;
+
+/// Where a filter is kept. A format is `None` if the filter's builder recorded none.
+pub(super) trait Place {
+    /// Opens the filter for lookups.
+    fn open(&self) -> Result<(Lookup, Option<KeyFormat>)>;
+
+    /// The state of each shard.
+    fn inspect(&self) -> Result<(Report, Option<KeyFormat>)>;
+
+    /// How the filter's keys are written.
+    fn format(&self) -> Result<Option<KeyFormat>> {
+        Ok(self.inspect()?.1)
+    }
+
+    /// Replaces any filter here with one of `keys`, and counts them. `spec` holds their format.
+    fn build(&self, spec: Spec, keys: KeyReader) -> Result<(u64, Report)>;
+
+    /// Adds keys, and counts them. `None` if there were none. A filter that is still empty takes
+    /// the length of its digests from them.
+    fn add(&self, open_keys: OpenKeys) -> Result<Option<(u64, Report)>>;
+
+    fn remove(&self) -> Result<()>;
 }
 
 /// Refuses an address with a password, however misplaced or mistyped, before any error can quote it.
@@ -46,85 +69,34 @@ pub(crate) fn refuse_passwords(arguments: &[OsString]) -> Result<()> {
 }
 
 impl PlaceArgs {
-    pub(super) fn resolve(&self) -> Result<Place> {
+    pub(super) fn resolve(&self) -> Result<Box<dyn Place>> {
         let text = self.filter.to_string_lossy();
         if !text.contains("://") {
-            return Ok(Place::File(self.filter.clone()));
+            return Ok(Box::new(super::file::InFile(self.filter.clone())));
         }
-        let mut address: Address = text.parse()?;
-        match env::var(PASSWORD_VARIABLE) {
-            Ok(password) if !password.is_empty() => address = address.with_password(&password),
-            // The error's own message would quote it.
-            Err(VarError::NotUnicode(_)) => bail!("{PASSWORD_VARIABLE} is not UTF-8"),
-            _ => (),
-        }
-        if let Some(seconds) = self.patience {
-            address = address.with_patience(Duration::from_secs(seconds));
-        }
-        Ok(Place::Cluster(address.into()))
+        #[cfg(feature = "network")]
+        return Ok(Box::new(super::cluster::OnCluster::new(&text, self.patience)?));
+        #[cfg(not(feature = "network"))]
+        bail!(
+            "this build has no network clients; for a redis:// address, build or install \
+             skipstone without --no-default-features, or with --features network"
+        )
     }
 }
 
-impl Place {
-    pub fn open(&self) -> Result<Opened> {
-        Ok(match self {
-            Self::File(path) => Opened::File(FilterFile::open(path)?),
-            Self::Cluster(address) => Opened::Cluster(ClusterFilter::open(address)?.into()),
-        })
+/// Hands every key to `push`, and counts them.
+pub(super) fn feed(mut keys: KeyReader, mut push: impl FnMut(&[u8]) -> Result<()>) -> Result<u64> {
+    let mut rows = 0;
+    while let Some(row) = keys.next_row()? {
+        push(row.key).with_context(|| keys.position())?;
+        rows += 1;
     }
-
-    pub fn remove(&self) -> Result<()> {
-        match self {
-            Self::File(path) => Ok(FilterFile::remove(path)?),
-            Self::Cluster(address) => Ok(ClusterFilter::remove(address)?),
-        }
-    }
+    Ok(rows)
 }
 
-pub(super) enum Opened {
-    File(FilterFile),
-    Cluster(Box<ClusterFilter>),
-}
-
-impl Opened {
-    /// How its keys are written, if its builder said.
-    pub fn format(&self) -> Option<KeyFormat> {
-        match self {
-            Self::File(filter) => KeyFormat::from_metadata(filter.metadata()),
-            Self::Cluster(filter) => format_of(filter),
-        }
+pub(super) fn shard_progress() -> impl FnMut(usize, usize) {
+    let mut bar = None;
+    move |done, shards| {
+        bar.get_or_insert_with(|| Progress::items("shards", Some(shards as u64))).set(done as u64);
     }
-
-    pub fn contains_many(&mut self, keys: &[&[u8]]) -> Result<Vec<bool>> {
-        let before = self.format();
-        let answers = match self {
-            Self::File(filter) => filter.contains_many(keys)?,
-            Self::Cluster(filter) => filter.contains_many(keys)?,
-        };
-        ensure_same_keys(before, self.format())?;
-        Ok(answers)
-    }
-
-    pub fn report(&mut self) -> Result<Report> {
-        Ok(match self {
-            Self::File(filter) => filter.report(),
-            Self::Cluster(filter) => filter.report()?,
-        })
-    }
-}
-
-/// A filter that the library built has no format of ours, but its layout may still say hex.
-pub(super) fn format_of(filter: &ClusterFilter) -> Option<KeyFormat> {
-    let hex = KeyFormat { keys: Encoding::Hex, ..KeyFormat::default() };
-    KeyFormat::from_metadata(filter.metadata()).or((filter.keys() == Keys::Hex).then_some(hex))
-}
-
-/// A filter on a cluster can be rebuilt under a running command, and keys that are being read in
-/// the old way could then never match.
-pub(super) fn ensure_same_keys(before: Option<KeyFormat>, after: Option<KeyFormat>) -> Result<()> {
-    let gist = |format: KeyFormat| (format.keys, format.key_length);
-    if gist(before.unwrap_or_default()) != gist(after.unwrap_or_default()) {
-        bail!("the filter was built again with another kind of key while this command ran");
-    }
-    Ok(())
 }

@@ -1,25 +1,18 @@
 //! `skipstone filter build` and `add`. Both read all their input before they change anything.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use skipstone_cluster::{Address, ClusterBuilder, ClusterFilter, Keys};
+use anyhow::{Result, bail};
 use skipstone_filter::Kind;
-use skipstone_sharded::{FileAdder, FileBuilder, Keep, Report, Route, Spec, Spool};
+use skipstone_sharded::{Report, Route, Spec};
 
-use super::place::{Place, PlaceArgs, ensure_same_keys, format_of};
-use crate::cleanup::Provisional;
+use super::place::PlaceArgs;
 use crate::format::{Encoding, KeyFormat};
 use crate::keyfile::{KeyFileArgs, KeyReader};
 use crate::output::{Status, note};
-use crate::progress::Progress;
 use crate::report::{plural, size};
-use crate::strings::Strings;
 use crate::units;
-
-/// How much of the keys goes to a cluster at once.
-const BATCH_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -80,35 +73,19 @@ enum RouteArg {
 pub(super) fn build(args: BuildArgs) -> Result<Status> {
     let (start, place) = (Instant::now(), args.place.resolve()?);
     // A filter that can't be opened is no obstacle here. The builder reports whatever is one.
-    let old = place.open().ok().map(|old| old.format());
+    let old = place.format().ok();
     let remembered = old.flatten().filter(|_| args.input.key_file.encodings.keys.is_none());
     let reader = args.input.open(remembered)?;
-    let is_wanted = |rows: u64| match (rows, old, args.capacity) {
-        (0, Some(_), _) => {
+    match (reader.is_finished(), old, args.capacity) {
+        (true, Some(_), _) => {
             bail!("refusing to replace the filter with nothing, as a failed download would")
         }
-        (0, None, None) => Ok(false),
-        _ => Ok(true),
-    };
-    // It is recorded even with no keys to go by, since nothing may change it under readers later.
+        (true, None, None) => return Ok(Status::NothingFound),
+        _ => {}
+    }
+    // It is recorded even with no keys to go by, since readers must know how to read theirs.
     let format = reader.format().unwrap_or(args.input.key_file.encodings.for_output(None));
-    let mut spec = args.spec(format);
-    let (rows, report) = match &place {
-        Place::File(path) => {
-            let scratch = scratch_beside(path)?;
-            spec.scratch_dir = Some(scratch.path().to_owned());
-            let mut builder = FileBuilder::new(path, spec)?;
-            let rows = feed(reader, |key| Ok(builder.push(key)?))?;
-            (rows, is_wanted(rows)?.then(|| builder.commit(shard_progress())).transpose()?)
-        }
-        Place::Cluster(address) => {
-            let keys = if format.keys == Encoding::Hex { Keys::Hex } else { Keys::Text };
-            let mut builder = ClusterBuilder::new(address, spec)?.with_keys(keys);
-            let rows = feed(reader, |key| Ok(builder.push(key)?))?;
-            (rows, is_wanted(rows)?.then(|| builder.commit(shard_progress())).transpose()?)
-        }
-    };
-    let Some(report) = report else { return Ok(Status::NothingFound) };
+    let (rows, report) = place.build(args.spec(format), reader)?;
     let bytes = size(report.total(|shard| shard.bytes));
     tell(format!("built a filter of {bytes} from {}", plural(rows, "row")), start, &report);
     Ok(Status::Done)
@@ -134,54 +111,10 @@ impl BuildArgs {
 
 pub(super) fn add(args: AddArgs) -> Result<Status> {
     let start = Instant::now();
-    let added = match args.place.resolve()? {
-        Place::File(path) => add_to_file(&path, args.input)?,
-        Place::Cluster(address) => add_to_cluster(&address, args.input)?,
-    };
+    let added = args.place.resolve()?.add(&|remembered| args.input.open_to_add(remembered))?;
     let Some((rows, report)) = added else { return Ok(Status::NothingFound) };
     tell(format!("added {}", plural(rows, "row")), start, &report);
     Ok(Status::Done)
-}
-
-fn add_to_file(path: &Path, input: InputArgs) -> Result<Option<(u64, Report)>> {
-    let scratch = scratch_beside(path)?;
-    let mut adder = FileAdder::new(path, Some(scratch.path().to_owned()))?;
-    let reader = input.open_to_add(KeyFormat::from_metadata(adder.filter().metadata()))?;
-    let rows = feed(reader, |key| Ok(adder.push(key)?))?;
-    if rows == 0 {
-        return Ok(None);
-    }
-    Ok(Some((rows, adder.commit(shard_progress())?)))
-}
-
-fn add_to_cluster(address: &Address, input: InputArgs) -> Result<Option<(u64, Report)>> {
-    let mut filter = ClusterFilter::open(address)?;
-    let before = filter.report()?;
-    if before.kind == Kind::Ribbon {
-        bail!(skipstone_sharded::Error::takes_no_items(address.name()));
-    }
-    let format = format_of(&filter);
-    let reader = input.open_to_add(format)?;
-    let mut spool = Spool::new(before.route, Keep::Items, std::env::temp_dir())?;
-    let rows = feed(reader, |key| Ok(spool.push(key)?))?;
-    if rows == 0 {
-        return Ok(None);
-    }
-
-    let (progress, mut sent) = (Progress::items("adding", Some(rows)), 0);
-    let mut batch = Strings::default();
-    spool.visit(0, 1, |key| {
-        batch.push(key);
-        sent += 1;
-        if batch.total_bytes() >= BATCH_BYTES || sent == rows {
-            filter.insert_many(&batch.iter().collect::<Vec<_>>())?;
-            ensure_same_keys(format, format_of(&filter))?;
-            batch.clear();
-            progress.set(sent);
-        }
-        anyhow::Ok(())
-    })?;
-    Ok(Some((rows, filter.report()?)))
 }
 
 impl InputArgs {
@@ -203,33 +136,6 @@ impl InputArgs {
             );
         }
         self.open(remembered)
-    }
-}
-
-/// Hands every key to `push`, and counts them.
-fn feed(mut reader: KeyReader, mut push: impl FnMut(&[u8]) -> Result<()>) -> Result<u64> {
-    let mut rows = 0;
-    while let Some(row) = reader.next_row()? {
-        push(row.key).with_context(|| reader.position())?;
-        rows += 1;
-    }
-    Ok(rows)
-}
-
-/// A folder for the unfinished file, on the same file system, that Ctrl-C does not leave behind.
-fn scratch_beside(path: &Path) -> Result<Provisional> {
-    let path = path.canonicalize().unwrap_or_else(|_| Path::new(".").join(path));
-    let folder = path.parent().unwrap_or(&path);
-    if !folder.is_dir() {
-        bail!("{}: there is no such folder", folder.display());
-    }
-    Provisional::if_new(&folder.join(format!(".skipstone-{:016x}", fastrand::u64(..))))
-}
-
-fn shard_progress() -> impl FnMut(usize, usize) {
-    let mut bar = None;
-    move |done, shards| {
-        bar.get_or_insert_with(|| Progress::items("shards", Some(shards as u64))).set(done as u64);
     }
 }
 

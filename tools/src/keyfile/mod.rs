@@ -104,6 +104,11 @@ impl KeyReader {
         self.format
     }
 
+    /// Whether the input has ended. Just after opening, this says that it holds no keys.
+    pub fn is_finished(&self) -> bool {
+        self.file.is_none()
+    }
+
     /// Whether the rows come with values.
     pub fn has_values(&self) -> bool {
         self.args.value_column.is_some()

@@ -36,7 +36,7 @@ enum Command {
     /// Each section's offset, size and share of the file
     #[command(after_help = "Example:\n  sstdump layout mystore/000012.sst")]
     Layout(TableArgs),
-    /// Every version of every key, with deletes, sequence numbers and expiry
+    /// Every version of every key, with tombstones, sequence numbers and expiry
     #[command(after_help = "Example:\n  sstdump scan mystore --from a --to c --limit 10")]
     Scan {
         #[command(flatten)]

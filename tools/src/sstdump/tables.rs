@@ -52,8 +52,8 @@ struct Place {
     level: usize,
 }
 
-/// Range deletes live in the manifest, and hide versions in any table of their keyspace.
-pub(super) struct RangeDelete {
+/// Range tombstones live in the manifest, and hide versions in any table of their keyspace.
+pub(super) struct RangeTombstone {
     keyspace: String,
     pub format: KeyFormat,
     listing: RangeDeleteListing,
@@ -67,7 +67,7 @@ type Folders = HashMap<PathBuf, HashMap<OsString, Source>>;
 #[derive(Default)]
 pub(super) struct Tables {
     tables: Vec<(Source, Arc<Table>)>,
-    pub range_deletes: Vec<RangeDelete>,
+    pub range_deletes: Vec<RangeTombstone>,
     /// Each has been reported on standard error.
     pub errors: Vec<String>,
 }
@@ -152,7 +152,7 @@ impl TableArgs {
             }
             let format = self.format(&keyspace.config.metadata);
             let deletes = keyspace.range_deletes.into_iter();
-            tables.range_deletes.extend(deletes.map(|listing| RangeDelete {
+            tables.range_deletes.extend(deletes.map(|listing| RangeTombstone {
                 keyspace: keyspace.name.clone(),
                 format,
                 listing,
@@ -244,7 +244,7 @@ impl Tables {
     }
 
     pub fn finish_json(&self, reports: Vec<Value>, out: &mut Output) -> Result<Status> {
-        let deletes: Vec<_> = self.range_deletes.iter().map(RangeDelete::json).collect();
+        let deletes: Vec<_> = self.range_deletes.iter().map(RangeTombstone::json).collect();
         out.json(&json!({"tables": reports, "range_deletes": deletes, "errors": self.errors}))?;
         Ok(self.status())
     }
@@ -291,7 +291,7 @@ impl fmt::Display for Source {
     }
 }
 
-impl RangeDelete {
+impl RangeTombstone {
     pub fn covers(&self, key: &[u8]) -> bool {
         *self.listing.low <= *key && self.listing.high.as_deref().is_none_or(|high| key < high)
     }
@@ -308,7 +308,7 @@ impl RangeDelete {
     }
 }
 
-impl fmt::Display for RangeDelete {
+impl fmt::Display for RangeTombstone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (keys, RangeDeleteListing { low, high, seq, .. }) = (self.format.keys, &self.listing);
         let end =

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use skipstone::{FilterPolicy, Keyspace, KeyspaceOptions};
 
 use super::KeyspaceArgs;
-use super::shards::SchemeArgs;
+use super::partitions::SchemeArgs;
 use crate::keyfile::{KeyFileArgs, KeyReader};
 use crate::output::{Status, note};
 use crate::progress::Progress;

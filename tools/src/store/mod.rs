@@ -6,9 +6,9 @@
 pub mod keys;
 pub mod load;
 pub mod maintain;
+pub mod partitions;
 mod read_ahead;
 pub mod scan;
-pub mod shards;
 pub mod stats;
 
 use std::path::PathBuf;
@@ -26,9 +26,9 @@ use crate::keyfile::{KeyFileArgs, KeyReader};
 pub(crate) struct StoreArgs {
     /// The store's folder
     store: PathBuf,
-    /// The store's memory budget
-    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = crate::units::bytes)]
-    memory: u64,
+    /// The store's memory budget [default: 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = crate::units::bytes)]
+    memory: Option<u64>,
 }
 
 /// Which keyspace of which store.
@@ -42,8 +42,12 @@ pub(crate) struct KeyspaceArgs {
 }
 
 impl StoreArgs {
+    fn memory_bytes(&self) -> u64 {
+        self.memory.unwrap_or(512 << 20)
+    }
+
     fn builder(&self) -> Builder {
-        Db::builder(&self.store).memory_budget(self.memory.try_into().unwrap_or(usize::MAX))
+        Db::builder(&self.store).memory_budget(self.memory_bytes().try_into().unwrap_or(usize::MAX))
     }
 
     fn existing(&self, db: Db, name: &str) -> Result<Opened> {

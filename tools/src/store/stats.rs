@@ -4,13 +4,19 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use serde_json::Value;
 use skipstone::Stats;
 
 use super::KeyspaceArgs;
 use crate::escape::harmless;
 use crate::keyfile::KeyFileArgs;
 use crate::output::{JsonFlag, Output, Status};
-use crate::report::{Columns, bar, count, percent, plural, ratio, size};
+use crate::report::{Columns, bar, blank, count, percent, plural, ratio, size};
+
+/// Counts that live in the process that did the work, so that this one knows only its own.
+const LOOKUP_COUNTS: [&str; 5] =
+    ["lookups", "seeks", "false_seeks", "seeks_saved", "measured_rate"];
+const OTHER_COUNTS: [&str; 2] = ["writes", "tables_skipped_by_prefix"];
 
 #[derive(clap::Args)]
 #[command(
@@ -36,9 +42,21 @@ pub(crate) fn run(args: StatsArgs, out: &mut Output) -> Result<Status> {
             opened.keyspace.contains_key(row.key)?;
         }
     }
-    let (stats, routing) = (opened.keyspace.stats(), opened.keyspace.routing());
+    let (mut stats, routing) = (opened.keyspace.stats(), opened.keyspace.routing());
+    let store = &args.keyspace.store;
+    for warning in stats.warnings.iter_mut().filter(|warning| warning.starts_with("memory:")) {
+        *warning += &format!(" (under this command's --memory, {})", size(store.memory_bytes()));
+    }
     if args.json.wanted {
         let mut report = serde_json::to_value(&stats)?;
+        blank_at_every_depth(&mut report, &OTHER_COUNTS);
+        if args.lookups.is_none() {
+            blank_at_every_depth(&mut report, &LOOKUP_COUNTS);
+        }
+        // A store does not record the budget that its writer runs under.
+        if args.lookups.is_none() && store.memory.is_none() {
+            blank(&mut report, &["tables_not_resident"]);
+        }
         report["keyspace"] = opened.keyspace.name().into();
         report["routing"] = routing.to_string().into();
         out.json(&report)?;
@@ -55,6 +73,14 @@ pub(crate) fn run(args: StatsArgs, out: &mut Output) -> Result<Status> {
         writeln!(out, "\nwarning: {}", harmless(warning.as_bytes()))?;
     }
     Ok(Status::Done)
+}
+
+fn blank_at_every_depth(report: &mut Value, figures: &[&str]) {
+    blank(report, figures);
+    for list in ["partitions", "levels"] {
+        let parts = report.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        parts.for_each(|part| blank_at_every_depth(part, figures));
+    }
 }
 
 fn summary(name: &str, routing: &str, stats: &Stats) -> Columns {
@@ -142,12 +168,14 @@ fn lookups(stats: &Stats) -> Columns {
     ]);
     let most = stats.partitions.iter().map(|partition| partition.lookups).max().unwrap_or(0);
     for (number, partition) in stats.partitions.iter().enumerate() {
+        let absent = partition.false_seeks + partition.seeks_saved;
+        let rate = (absent > 0).then(|| percent(ratio(partition.false_seeks, absent)));
         table.row(&[
             &number,
             &count(partition.seeks),
             &count(partition.false_seeks),
             &count(partition.seeks_saved),
-            &percent(ratio(partition.false_seeks, partition.false_seeks + partition.seeks_saved)),
+            &rate.as_deref().unwrap_or("-"),
             &count(partition.lookups),
             &bar(ratio(partition.lookups, most)),
         ]);

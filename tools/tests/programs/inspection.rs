@@ -155,3 +155,24 @@ fn damage_is_named_and_the_rest_is_still_read() {
             .contains("MANIFEST")
     );
 }
+
+#[test]
+fn stats_gives_null_for_the_counts_of_another_process() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 100 | skipstone load store");
+    let writer = Db::open(sandbox.path("store")).unwrap().keyspace("default").unwrap();
+    writer.insert("new", "").unwrap();
+    writer.multi_get(&["1", "2", "none"]).unwrap();
+
+    let report = sandbox.stdout("skipstone stats store --json");
+    let counts = ["lookups", "seek", "writes", "measured", "skipped", "resident"];
+    let lines = report.lines().filter(|line| counts.iter().any(|name| line.contains(name)));
+    let values: Vec<_> = lines.map(|line| line.split_once(": ").unwrap().1).collect();
+    assert!(values.len() >= 20 && values.iter().all(|it| it.starts_with("null")), "{report}");
+
+    let replayed = sandbox.json("seq 7 | skipstone stats store --json --lookups -");
+    assert_eq!(replayed["lookups"], 7);
+    assert_eq!(replayed["partitions"][0]["levels"][0]["seeks"], 7);
+    assert_eq!((&replayed["entries"], &replayed["memtable_entries"]), (&100.into(), &1.into()));
+    assert!(replayed["writes"].is_null());
+}

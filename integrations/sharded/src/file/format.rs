@@ -1,20 +1,24 @@
 //! The bytes of a filter file, as `docs/scaling-out.md` lays them out.
 //!
 //! A header, then each shard's lengths and filters, then a CRC-32 of all that. Every part is padded
-//! with zeros to a multiple of 64 bytes, so that a mapped filter starts on a cache line.
+//! with zeros to a multiple of 64 bytes.
 
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
+use skipstone_filter::memory::Buffer;
 use skipstone_filter::{Filter, Kind, ScalableBloom, Target};
 
 use super::shard::Shard;
+use crate::error::at;
 use crate::{Error, MAX_SHARDS, Report, Route, ShardReport};
 
 const MAGIC: &[u8] = b"SKIPFLTR";
 const VERSION: u32 = 1;
 const PART_BYTES: usize = 64;
+const CUT_SHORT: &str = "the file ends too soon";
 
 /// A kind or route is stored as its place here.
 const KINDS: [Kind; 2] = [Kind::Bloom, Kind::Ribbon];
@@ -86,29 +90,42 @@ impl<W: Write> Writer<W> {
     }
 }
 
-/// Checks all of a file that has the magic number. The shards go on using `bytes`.
-pub(super) fn read(path: &Path, bytes: Bytes) -> Result<(Header, Vec<Shard>), Error> {
-    let mut reader = Reader { path, bytes, part: 0, next: 0, checksum: crc32fast::Hasher::new() };
-    let header = reader.header()?;
-    let shards = (0..header.shards).map(|_| reader.shard(header.kind)).collect::<Result<_, _>>()?;
-    reader.part = reader.next;
-    if reader.bytes[reader.next..] != reader.checksum.clone().finalize().to_le_bytes() {
-        return Err(reader.damaged("the file's checksum does not match"));
-    }
-    Ok((header, shards))
-}
-
-/// Sums each part just before the part's own check, so that the file is read from disk once.
-struct Reader<'a> {
-    path: &'a Path,
-    bytes: Bytes,
+/// Reads a file from first byte to last, a shard at a time.
+///
+/// Each part is copied into memory of its own and checked there. So whatever another program does to
+/// the file meanwhile, a reader gets one whole filter or an error.
+pub(super) struct Reader {
+    path: PathBuf,
+    file: BufReader<File>,
+    file_bytes: u64,
     /// The offsets of the part in hand and of the next.
     part: usize,
     next: usize,
     checksum: crc32fast::Hasher,
 }
 
-impl Reader<'_> {
+impl Reader {
+    /// Opens a filter file, and reads its header. Only [`finish`](Self::finish) vouches for that.
+    pub fn open(path: &Path) -> Result<(Self, Header), Error> {
+        let mut file = super::open_marked(path)?;
+        let file_bytes = file.rewind().and_then(|()| file.metadata()).map_err(at(path))?.len();
+        let (path, file, checksum) = (path.into(), BufReader::new(file), crc32fast::Hasher::new());
+        let mut reader = Self { path, file, file_bytes, part: 0, next: 0, checksum };
+        let header = reader.header()?;
+        Ok((reader, header))
+    }
+
+    /// After the last shard, checks that all that was read is one whole file.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        self.part = self.next;
+        let mut rest = Vec::new();
+        self.file.by_ref().take(5).read_to_end(&mut rest).map_err(at(&self.path))?;
+        if rest != self.checksum.clone().finalize().to_le_bytes() {
+            return Err(self.damaged("the file's checksum does not match"));
+        }
+        Ok(())
+    }
+
     fn header(&mut self) -> Result<Header, Error> {
         let mut fields = self.part(PART_BYTES as u64)?.slice(MAGIC.len()..);
         let version = fields.get_u32_le();
@@ -127,7 +144,7 @@ impl Reader<'_> {
         }
     }
 
-    fn shard(&mut self, kind: Kind) -> Result<Shard, Error> {
+    pub fn shard(&mut self, kind: Kind) -> Result<Shard, Error> {
         let mut fields = self.part(PART_BYTES as u64)?;
         let [capacity, base_bytes, overflow_bytes] = [(); 3].map(|()| fields.get_u64_le());
         let base = self.filter(base_bytes, Filter::from_bytes)?;
@@ -155,10 +172,16 @@ impl Reader<'_> {
     fn part(&mut self, length: u64) -> Result<Bytes, Error> {
         self.part = self.next;
         let padded = length.checked_next_multiple_of(PART_BYTES as u64);
-        let padded = padded.filter(|&padded| padded <= (self.bytes.len() - self.part) as u64);
-        self.next += padded.ok_or_else(|| self.damaged("the file ends too soon"))? as usize;
-        self.checksum.update(&self.bytes[self.part..self.next]);
-        Ok(self.bytes.slice(self.part..self.part + length as usize))
+        let padded = padded.filter(|&padded| padded <= self.file_bytes - self.part as u64);
+        let padded = padded.ok_or_else(|| self.damaged(CUT_SHORT))? as usize;
+        let mut bytes = Buffer::try_zeroed(padded)?;
+        self.file.read_exact(&mut bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.damaged(CUT_SHORT),
+            _ => at(&self.path)(error),
+        })?;
+        self.next += padded;
+        self.checksum.update(&bytes);
+        Ok(bytes.freeze().slice(..length as usize))
     }
 
     fn damaged(&self, fault: impl ToString) -> Error {

@@ -1,10 +1,9 @@
-//! A sharded filter in one file, which is checked whole and then queried where it lies.
+//! A sharded filter in one file, which is read into memory and checked whole.
 //!
-//! A file is never changed in place. Writers make a new one and rename it over the old, so a reader
-//! keeps the filter that it opened, and a crash leaves the old one or the new.
+//! A reader keeps the filter that it opened, whatever then happens to the file. Writers make a new
+//! file and rename it over the old, so a crash leaves the old one or the new.
 
 mod format;
-mod map;
 mod shard;
 mod write;
 
@@ -13,7 +12,7 @@ use std::path::Path;
 
 use skipstone_filter::hash;
 
-use self::format::Header;
+use self::format::{Header, Reader};
 use self::shard::Shard;
 pub use self::write::{FileAdder, FileBuilder};
 use crate::error::at;
@@ -22,7 +21,7 @@ use crate::{Error, Report, shard_at};
 /// How many items' cache misses overlap.
 const PREFETCHED_AT_ONCE: usize = 64;
 
-/// An open filter file. Clones share its memory map.
+/// An open filter file. Clones share its memory.
 #[derive(Clone, Debug)]
 pub struct FilterFile {
     header: Header,
@@ -30,12 +29,23 @@ pub struct FilterFile {
 }
 
 impl FilterFile {
-    /// Maps the file and checks every byte of it.
+    /// Reads the file into memory and checks every byte of it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let bytes = map::map(&open_marked(path)?).map_err(at(path))?;
-        let (header, shards) = format::read(path, bytes)?;
+        let (mut reader, header) = Reader::open(path.as_ref())?;
+        let shards = (0..header.shards).map(|_| reader.shard(header.kind));
+        let shards = shards.collect::<Result<_, _>>()?;
+        reader.finish()?;
         Ok(Self { header, shards })
+    }
+
+    /// A file's [`report`](Self::report) and [`metadata`](Self::metadata). It checks every byte, as
+    /// [`open`](Self::open) does, but holds only one shard in memory at a time.
+    pub fn inspect(path: impl AsRef<Path>) -> Result<(Report, Vec<u8>), Error> {
+        let (mut reader, header) = Reader::open(path.as_ref())?;
+        let shards = (0..header.shards).map(|_| Ok(reader.shard(header.kind)?.report()));
+        let report = header.report(shards.collect::<Result<_, Error>>()?);
+        reader.finish()?;
+        Ok((report, header.metadata))
     }
 
     /// Removes a filter file, even a damaged one, but no other kind of file.

@@ -9,11 +9,14 @@ use std::path::{Path, PathBuf};
 use same_file::Handle;
 use skipstone_filter::Kind;
 
-use super::format::{Header, Writer};
+use super::format::{Header, Reader, Writer};
+use super::open_marked;
 use super::shard::Shard;
-use super::{FilterFile, open_marked};
 use crate::error::at;
 use crate::{Error, Keep, Report, Spec, Spool};
+
+/// A waiting writer tries again each time that another has replaced the file.
+const MOST_LOCK_ATTEMPTS: usize = 10_000;
 
 /// Builds a filter file from any number of items. Dropped without a commit, it changes nothing.
 pub struct FileBuilder {
@@ -51,7 +54,9 @@ impl FileBuilder {
 /// Adds items to a Bloom filter file. Dropped without a commit, it changes nothing.
 pub struct FileAdder {
     destination: Destination,
-    old: FilterFile,
+    header: Header,
+    /// The old file, at its first shard.
+    old: Reader,
     spool: Spool,
     _lock: Handle,
 }
@@ -61,18 +66,26 @@ impl FileAdder {
     pub fn new(path: impl AsRef<Path>, scratch_dir: Option<PathBuf>) -> Result<Self, Error> {
         let path = path.as_ref();
         let _lock = lock(path)?;
-        let old = FilterFile::open(path)?;
-        if old.header.kind == Kind::Ribbon {
+        let (old, header) = Reader::open(path)?;
+        if header.kind == Kind::Ribbon {
             return Err(Error::takes_no_items(path.display()));
         }
         let destination = Destination::new(path, scratch_dir)?;
-        let spool = Spool::new(old.header.route, Keep::Hashes, destination.scratch_dir.clone())?;
-        Ok(Self { destination, old, spool, _lock })
+        let spool = Spool::new(header.route, Keep::Hashes, destination.scratch_dir.clone())?;
+        Ok(Self { destination, header, old, spool, _lock })
     }
 
-    /// The filter as it is before the commit.
-    pub fn filter(&self) -> &FilterFile {
-        &self.old
+    /// The filter's [`Spec::metadata`].
+    pub fn metadata(&self) -> &[u8] {
+        &self.header.metadata
+    }
+
+    /// Has the commit replace the metadata too.
+    pub fn set_metadata(&mut self, metadata: Vec<u8>) -> Result<(), Error> {
+        let spec = Spec { metadata, ..Spec::default() };
+        spec.validate()?;
+        self.header.metadata = spec.metadata;
+        Ok(())
     }
 
     /// Adds an item.
@@ -80,11 +93,14 @@ impl FileAdder {
         self.spool.push(item.as_ref())
     }
 
-    /// Writes the whole file again, as [`FileBuilder::commit`] does.
+    /// Writes the whole file again, as [`FileBuilder::commit`] does, a shard at a time.
     pub fn commit(mut self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
-        let header = &self.old.header;
+        let header = &self.header;
         let extend = |index: usize| {
-            let mut shard = self.old.shards[index].clone();
+            let mut shard = self.old.shard(header.kind)?;
+            if index + 1 == header.shards {
+                self.old.finish()?;
+            }
             shard.add(self.spool.distinct_hashes(index, header.shards)?, header.rate)?;
             Ok(shard)
         };
@@ -148,7 +164,7 @@ impl Destination {
 
 /// Waits for the writers' lock on a filter file, and holds it until the handle is dropped.
 pub(super) fn lock(path: &Path) -> Result<Handle, Error> {
-    loop {
+    for _ in 0..MOST_LOCK_ATTEMPTS {
         let file = open_marked(path)?;
         let locked = file.lock().and_then(|()| Handle::from_file(file)).map_err(at(path))?;
         // The writer that we waited for has probably replaced the file that we locked.
@@ -156,6 +172,7 @@ pub(super) fn lock(path: &Path) -> Result<Handle, Error> {
             return Ok(locked);
         }
     }
+    Err(at(path)(io::Error::other("it was replaced each time that it was locked")))
 }
 
 fn folder_of(path: &Path) -> &Path {

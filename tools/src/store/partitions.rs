@@ -1,4 +1,4 @@
-//! `skipstone reshard`, `export`, `import` and `drop-slots`.
+//! `skipstone reshard`, `export`, `import` and `drop-slots`: moving keys between partitions.
 
 use std::io::Write;
 use std::ops::RangeInclusive;
