@@ -3,6 +3,8 @@
 //! Entry number `id` has a 64-bit *code*, and its key and value are pure functions of that code.
 //! Keys sort as their codes do, so a sorted list of codes says what any scan must return.
 
+use std::io::Write;
+
 use rand::{RngCore, SeedableRng, rngs::SmallRng};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +24,8 @@ const HOSTS: [&str; 4] = [
 const FOLDERS: [&str; 8] =
     ["audio/", "books/", "drafts/", "images/", "invoices/", "maps/", "reports/", "video/"];
 
+const USER_FILES: [&str; 4] = ["address", "orders", "profile", "settings"];
+
 /// What keys look like.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Shape {
@@ -33,6 +37,8 @@ pub enum Shape {
     Digest,
     /// URLs of about 80 bytes that share long prefixes.
     Url,
+    /// `users/ID/FILE`, with a random ID of 19 digits and four files for each.
+    Path,
     /// Big-endian even integers, written in order. The odd ones between them are absent.
     Sequential,
 }
@@ -48,7 +54,37 @@ pub fn mix(mut x: u64) -> u64 {
 impl Shape {
     /// The code of entry number `id`.
     pub fn code(self, id: u64) -> u64 {
-        if self == Shape::Sequential { id * 2 } else { mix(id) }
+        match self {
+            Shape::Sequential => id * 2,
+            Shape::Path => mix(id / 4) & !3 | (id % 4),
+            _ => mix(id),
+        }
+    }
+
+    /// A code that is never stored.
+    pub fn absent_code(self, random: u32) -> u64 {
+        self.code(ABSENT_IDS + u64::from(random))
+    }
+
+    /// Whether the keys are text, and so not spread evenly over all byte strings.
+    #[cfg(feature = "rocksdb")]
+    pub fn is_text(self) -> bool {
+        matches!(self, Shape::Url | Shape::Path)
+    }
+
+    /// The bounds of all keys with the same ID as the key with this code: the same user in a path,
+    /// the same URL, or else the same first eight bytes.
+    pub fn range_of_id(self, code: u64) -> [Vec<u8>; 2] {
+        let mut low = self.key(code);
+        match self {
+            Shape::Path => low.truncate(low.len() - USER_FILES[code as usize % 4].len()),
+            Shape::Url => {}
+            _ => low.truncate(8),
+        }
+        let mut high = low.clone();
+        while high.pop_if(|byte| *byte == u8::MAX).is_some() {}
+        *high.last_mut().expect("no code is all ones") += 1;
+        [low, high]
     }
 
     /// The key with this code.
@@ -62,6 +98,7 @@ impl Shape {
     pub fn append_key(self, code: u64, out: &mut Vec<u8>) {
         let words = match self {
             Shape::Url => return append_url(code, out),
+            Shape::Path => return append_path(code, out),
             Shape::Sequential => 1,
             Shape::Random | Shape::NearMiss => 2,
             Shape::Digest => 4,
@@ -80,6 +117,11 @@ fn append_url(code: u64, out: &mut Vec<u8>) {
     out.extend_from_slice(FOLDERS[(code >> 56) as usize % 8].as_bytes());
     out.extend_from_slice(b"item-");
     out.extend((0..14).rev().map(|digit| b"0123456789abcdef"[(code >> (4 * digit)) as usize % 16]));
+}
+
+fn append_path(code: u64, out: &mut Vec<u8>) {
+    let written = write!(out, "users/{:019}/{}", code / 4, USER_FILES[code as usize % 4]);
+    written.expect("a vector takes any write");
 }
 
 /// Keys packed end to end, made ahead of a timed loop.
@@ -107,7 +149,7 @@ impl Keys {
         let flip = match self.shape {
             Shape::NearMiss => (random % 255) as u8 + 1,
             Shape::Sequential => 1,
-            _ => return self.push(self.shape.code(ABSENT_IDS + u64::from(random))),
+            _ => return self.push(self.shape.absent_code(random)),
         };
         self.push(self.shape.code(stored_id));
         *self.bytes.last_mut().expect("a key was just added") ^= flip;
@@ -154,10 +196,10 @@ impl Values {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::collections::HashSet;
+    use std::collections::{BTreeSet, HashSet};
 
-    const SHAPES: [Shape; 5] =
-        [Shape::Random, Shape::NearMiss, Shape::Digest, Shape::Url, Shape::Sequential];
+    const SHAPES: [Shape; 6] =
+        [Shape::Random, Shape::NearMiss, Shape::Digest, Shape::Url, Shape::Path, Shape::Sequential];
 
     #[test]
     fn keys_sort_as_their_codes_do() {
@@ -165,6 +207,19 @@ mod tests {
             let mut codes: Vec<u64> = (0..5000).map(|id| shape.code(id)).collect();
             codes.sort_unstable();
             assert!(codes.iter().map(|&code| shape.key(code)).is_sorted_by(|a, b| a < b));
+        }
+    }
+
+    #[test]
+    fn the_range_of_an_id_holds_its_keys_and_no_others() {
+        for shape in SHAPES {
+            let stored: BTreeSet<_> = (0..5000).map(|id| shape.key(shape.code(id))).collect();
+            let count = |[low, high]: [Vec<u8>; 2]| stored.range(low..high).count();
+            let keys_of_id = if shape == Shape::Path { 4 } else { 1 };
+            for id in 0..5000 {
+                assert_eq!(count(shape.range_of_id(shape.code(id))), keys_of_id, "{shape:?}");
+                assert_eq!(count(shape.range_of_id(shape.absent_code(id as u32))), 0, "{shape:?}");
+            }
         }
     }
 

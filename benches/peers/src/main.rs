@@ -1,10 +1,12 @@
-//! Measures Skipstone side by side with RocksDB, fjall, LMDB and redb. See `README.md` for the method.
+//! Measures Skipstone side by side with other embedded stores. See `README.md` for the method.
 //!
 //! [`plan`] lists the cases. For each, the [`runner`] starts one [`worker`] process per engine and
 //! gives them turns. A worker does the [`work`] through an adapter in [`engines`], on keys from
 //! [`data`], and checks the answers against the [`model`]. The [`results`] end in a [`report`].
+//! Loaded [`stores`] can be kept for later runs, and cold rows are set beside the [`device`]'s limit.
 
 mod data;
+mod device;
 mod engines;
 mod model;
 mod os;
@@ -12,6 +14,7 @@ mod plan;
 mod report;
 mod results;
 mod runner;
+mod stores;
 mod work;
 mod worker;
 
@@ -24,11 +27,13 @@ use clap::{Parser, ValueEnum};
 use itertools::Itertools;
 
 use plan::{Case, Contender, Row, State};
+use runner::Settings;
+use stores::Shelf;
 
 /// The range deletes need two keys each.
 const MIN_ENTRIES: u64 = 2000;
 
-/// Measures Skipstone side by side with RocksDB, fjall, LMDB and redb.
+/// Measures Skipstone side by side with RocksDB, fjall, LMDB, redb and parity-db.
 ///
 /// Lists are separated by commas, and a name may be cut short: `--rows get,ycsb` gives eight rows.
 #[derive(Parser)]
@@ -42,16 +47,23 @@ struct Arguments {
     /// Run only these rows
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     rows: Vec<String>,
-    /// Offer every row in each case but `ingest` and `50m`, not only the case's own
+    /// Offer the main case's rows and the short scans in each case from `main` to `range-deletes`
     #[arg(long)]
     all_rows: bool,
     /// Read in only this state
     #[arg(long)]
     state: Option<State>,
-    /// Load this many entries, such as 200k or 5M, instead of the case's own number
+    /// Load this many entries, such as 200k or 5M, instead of the case's own number. The free memory
+    /// of a case that is larger than memory changes in proportion
     #[arg(long, value_parser = parse_entries)]
     entries: Option<u64>,
-    /// Rounds of each row [default: 5 in the main case, otherwise 3]
+    /// Leave this many MiB free in a case that is larger than memory
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    free_mib: Option<u32>,
+    /// Warm such a case up for this share of the usual number of lookups
+    #[arg(long, value_name = "PERCENT", default_value_t = 100)]
+    warm_up: u16,
+    /// Rounds of each row [default: 5 in `main`, `cold` and `cold-text`, otherwise 3]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
     /// Rounds of each load [default: 3 up to 1M entries, otherwise 1]
@@ -66,6 +78,15 @@ struct Arguments {
     /// Where to put the stores [default: the system's temporary directory]
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Keep the loaded stores of the cases from `cold` on in this directory, and use those that it has
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
+    /// Load Skipstone's kept stores again, as after a change to what it writes
+    #[arg(long, requires = "keep")]
+    reload: bool,
+    /// Load the stores that --keep lacks, and measure nothing
+    #[arg(long, requires = "keep", conflicts_with = "out")]
+    load_only: bool,
     /// Save results.json, results.md and chart.svg here, keeping the cases not run this time
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -77,6 +98,8 @@ struct Arguments {
     list: bool,
     #[arg(long, hide = true, exclusive = true)]
     worker: Option<String>,
+    #[arg(long, hide = true, exclusive = true)]
+    ballast: Option<u64>,
 }
 
 fn parse_entries(text: &str) -> Result<u64> {
@@ -120,19 +143,25 @@ impl Arguments {
         }
         let mut cases = choose(&self.case, &plan::cases(), |case| case.name.into())?;
         for case in &mut cases {
-            if self.all_rows && case.heats.len() == 1 && !case.setup.bulk {
-                case.rows = plan::rows(|row| row != Row::Ingest);
+            if self.all_rows && case.heats.len() == 1 && !case.setup.bulk && !case.shelved {
+                case.rows = plan::rows(|row| row.is_general() && row != Row::Ingest);
             }
             case.rows.retain(|row| rows.contains(row));
             case.states.retain(|&state| self.state.is_none_or(|only| only == state));
-            case.heats.iter_mut().for_each(|heat| heat.retain(|one| engines.contains(one)));
+            let mut chosen = engines.clone();
+            chosen.retain(|&one| !case.shelved || case.runs_any(one, |_| true));
+            case.heats.iter_mut().for_each(|heat| heat.retain(|one| chosen.contains(one)));
             case.heats.retain(|heat| !heat.is_empty());
             case.heats.dedup_by(|later, earlier| later.iter().all(|one| earlier.contains(one)));
-            case.setup.entries = self.entries.unwrap_or(case.setup.entries);
+            let entries = if self.smoke { Some(MIN_ENTRIES) } else { self.entries };
+            case.setup.resize(entries.unwrap_or(case.setup.entries));
+            if let Some((bytes, mib)) = case.setup.free_memory_bytes.as_mut().zip(self.free_mib) {
+                *bytes = u64::from(mib) << 20;
+            }
             case.rounds = self.rounds.map_or(case.rounds, usize::from);
             case.load_rounds = self.load_rounds.map_or(case.load_rounds, usize::from);
             if self.smoke {
-                (case.setup.entries, case.rounds, case.load_rounds) = (MIN_ENTRIES, 1, 1);
+                (case.rounds, case.load_rounds) = (1, 1);
             }
         }
         cases.retain(|case| {
@@ -154,8 +183,27 @@ impl Arguments {
         }
         let seconds = if self.smoke { 0.002 } else { f64::from(self.round_ms) / 1000.0 };
         let dir = self.dir.clone().unwrap_or_else(std::env::temp_dir);
+        let warm_up = f64::from(self.warm_up) / 100.0;
+        let settings = Settings { seconds, warm_up, holds_memory: !self.smoke, dir: &dir };
+        let mut shelf = match &self.keep {
+            Some(keep) => Shelf::lasting(keep, self.reload)?,
+            None => Shelf::temporary(&dir)?,
+        };
         for case in cases {
-            let result = runner::run(case, seconds, &dir).context(case.name)?;
+            if self.load_only {
+                ensure!(
+                    case.shelved,
+                    "{}: its stores are never kept: choose with --case",
+                    case.name
+                );
+                for &contender in case.heats.iter().flatten() {
+                    shelf.stock(case, contender).context(case.name)?;
+                }
+                continue;
+            }
+            let result = runner::run(case, &settings, &mut shelf).context(case.name)?;
+            shelf.clear_if_temporary()?;
+            let Some(result) = result else { continue };
             writeln!(stdout(), "{}", report::table::section(&result))?;
             results::merge(&mut results, result);
             if let Some(out) = &self.out {
@@ -170,6 +218,9 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     if let Some(assignment) = &arguments.worker {
         return worker::serve(assignment);
+    }
+    if let Some(free_bytes) = arguments.ballast {
+        return os::ballast::hold(free_bytes);
     }
     if let Some(dir) = &arguments.render {
         let results = report::load(dir)?;

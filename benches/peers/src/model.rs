@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -56,8 +57,8 @@ pub struct Model {
     pub values: Values,
     /// IDs below this have been written.
     pub ids: u64,
-    /// The codes of the loaded entries, in key order.
-    pub loaded: Vec<u64>,
+    loaded_ids: u64,
+    loaded: OnceLock<Vec<u64>>,
     /// The version of each entry that was inserted or updated after the load.
     written: BTreeMap<u64, u32>,
     removed: HashSet<u64>,
@@ -66,16 +67,22 @@ pub struct Model {
 impl Model {
     /// The model of a store just loaded as `setup` says.
     pub fn new(setup: &Setup) -> Self {
-        let mut loaded: Vec<u64> = (0..setup.entries).map(|id| setup.shape.code(id)).collect();
-        loaded.sort_unstable();
         Model {
             shape: setup.shape,
             values: Values::new(setup.value_bytes),
             ids: setup.entries,
-            loaded,
+            loaded_ids: setup.entries,
+            loaded: OnceLock::new(),
             written: BTreeMap::new(),
             removed: HashSet::new(),
         }
+    }
+
+    /// The codes of the loaded entries, in key order. They are listed on first use, since lookups
+    /// don't need them and a store larger than memory has none to spare.
+    pub fn loaded(&self) -> &[u64] {
+        let codes = (0..self.loaded_ids).map(|id| self.shape.code(id));
+        self.loaded.get_or_init(|| codes.sorted_unstable().collect())
     }
 
     /// The keys of these IDs.
@@ -117,14 +124,22 @@ impl Model {
 
     /// Records the removal of the loaded entries at these positions in key order.
     pub fn remove(&mut self, positions: Range<usize>) {
-        self.removed.extend(&self.loaded[positions]);
+        self.removed.extend(self.loaded()[positions].to_vec());
     }
 
     /// The codes and values from `start` on, in key order.
     pub fn scan(&self, start: u64) -> impl Iterator<Item = (u64, &[u8])> {
-        let loaded = &self.loaded[self.loaded.partition_point(|&code| code < start)..];
+        let loaded = &self.loaded()[self.loaded().partition_point(|&code| code < start)..];
         let written = self.written.range(start..).map(|(code, _)| code);
         loaded.iter().merge(written).dedup().filter_map(|&code| Some((code, self.get(code)?)))
+    }
+
+    /// The code and value of the last entry before `end`.
+    pub fn last_before(&self, end: u64) -> Option<(u64, &[u8])> {
+        let loaded = &self.loaded()[..self.loaded().partition_point(|&code| code < end)];
+        let written = self.written.range(..end).map(|(code, _)| code);
+        let mut codes = loaded.iter().rev().merge_by(written.rev(), |a, b| a > b);
+        codes.find_map(|&code| Some((code, self.get(code)?)))
     }
 
     /// Adds to `digest` what a scan of `limit` entries from `start` must return, and counts them.

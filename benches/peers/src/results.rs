@@ -38,6 +38,8 @@ pub enum Metric {
 pub enum Unit {
     Nanoseconds,
     Bytes,
+    /// Bytes, shown as pages of 4 KiB.
+    Pages,
     Plain,
 }
 
@@ -53,7 +55,7 @@ impl Metric {
             Metric::WriteP50 => ("write p50", Unit::Nanoseconds),
             Metric::WriteP99 => ("write p99", Unit::Nanoseconds),
             Metric::WriteP999 => ("write p99.9", Unit::Nanoseconds),
-            Metric::BytesRead => ("read from disk per cold get", Unit::Bytes),
+            Metric::BytesRead => ("pages read", Unit::Pages),
             Metric::BytesWritten => ("written during the load", Unit::Bytes),
             Metric::PeakHeap => ("peak heap during the load", Unit::Bytes),
             Metric::PeakResident => ("peak resident during the load", Unit::Bytes),
@@ -169,6 +171,7 @@ fn versions() -> String {
         ("fjall", "fjall"),
         ("LMDB through heed", "heed"),
         ("redb", "redb"),
+        ("parity-db", "parity-db"),
     ];
     let describe = |(label, name)| {
         let entry = format!("name = \"{name}\"\nversion = \"");

@@ -8,17 +8,18 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
+use crate::device;
 use crate::engines::{self, Engine};
 use crate::model::Model;
 use crate::os::{self, Memory};
 use crate::plan::{Contender, Row, Setup, State};
 use crate::results::{Metric, Sample};
+use crate::stores::Folder;
 use crate::work::reads::Lookups;
-use crate::work::{Round, load, mixed, per_operation, reads, threads, time};
+use crate::work::{Round, disk, load, mixed, per_operation, reads, threads, time};
 
 /// What a worker is started with.
 #[derive(Serialize, Deserialize)]
@@ -45,35 +46,35 @@ pub enum Request {
     Space,
     /// Report the memory now in use.
     Memory,
+    /// Make so many lookups of the round's row, untimed.
+    WarmUp(Round, u64),
     Round(Round),
 }
 
-/// A running worker. Dropping it ends the process and deletes the store.
+/// A running worker. Dropping it ends the process and deletes the store, unless that is shelved.
 pub struct Worker {
     pub contender: Contender,
     process: Child,
     answers: BufReader<ChildStdout>,
-    dir: TempDir,
+    folder: Folder,
 }
 
 impl Worker {
-    /// Starts a worker, with an empty directory beneath `parent`.
-    pub fn start(contender: Contender, setup: Setup, parent: &Path) -> Result<Self> {
-        let dir = TempDir::with_prefix_in("skipstone-peers-", parent)
-            .with_context(|| format!("cannot make a directory in {}", parent.display()))?;
-        let assignment = Assignment { contender, setup, dir: dir.path().into() };
+    /// Starts a worker, whose store is in `folder`.
+    pub fn start(contender: Contender, setup: Setup, folder: Folder) -> Result<Self> {
+        let assignment = Assignment { contender, setup, dir: folder.path().into() };
         let mut process = Command::new(std::env::current_exe()?)
             .args(["--worker", &serde_json::to_string(&assignment)?])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
         let answers = BufReader::new(process.stdout.take().expect("it is piped"));
-        Ok(Worker { contender, process, answers, dir })
+        Ok(Worker { contender, process, answers, folder })
     }
 
     /// The store's directory.
     pub fn dir(&self) -> &Path {
-        self.dir.path()
+        self.folder.path()
     }
 
     /// Has the worker carry out `request`, and waits for its figures.
@@ -102,20 +103,38 @@ impl Drop for Worker {
 /// The worker's side: serves requests until its input ends.
 pub fn serve(assignment: &str) -> Result<()> {
     let assignment: Assignment = serde_json::from_str(assignment)?;
-    match assignment.contender {
-        Contender::Skipstone | Contender::SkipstoneRibbon => {
+    match assignment.contender.loaded_as() {
+        contender if contender.is_skipstone() => {
             Store::<engines::skipstone::Skipstone>::serve(assignment)
         }
         #[cfg(feature = "rocksdb")]
-        Contender::RocksdbCache | Contender::RocksdbMmap => {
-            Store::<engines::rocksdb::Rocksdb>::serve(assignment)
-        }
-        #[cfg(not(feature = "rocksdb"))]
-        Contender::RocksdbCache | Contender::RocksdbMmap => bail!("this build has no RocksDB"),
+        Contender::RocksdbCache => Store::<engines::rocksdb::Rocksdb>::serve(assignment),
         Contender::Fjall => Store::<engines::fjall::Fjall>::serve(assignment),
         Contender::Lmdb => Store::<engines::lmdb::Lmdb>::serve(assignment),
         Contender::Redb => Store::<engines::redb::Redb>::serve(assignment),
+        Contender::ParityDb => Store::<engines::parity::Parity>::serve(assignment),
+        Contender::Device => answer_requests(|request| match request {
+            Request::Load(_) => device::fill(&assignment.dir, &assignment.setup),
+            Request::Round(round) => device::read(&assignment.dir, &round),
+            _ => Ok(Sample::new()),
+        }),
+        contender => bail!("this build has no {}", contender.label()),
     }
+}
+
+fn answer_requests(mut carry_out: impl FnMut(Request) -> Result<Sample>) -> Result<()> {
+    // An earlier store may have just been deleted.
+    os::write_back();
+    for line in io::stdin().lines() {
+        let mut answer = carry_out(serde_json::from_str(&line?)?);
+        os::write_back();
+        if let Ok(sample) = &mut answer {
+            // A counter that this system lacks, or bits per key where no table exists yet.
+            sample.retain(|(_, value)| value.is_finite());
+        }
+        println!("{}", serde_json::to_string(&answer.map_err(|error| format!("{error:#}")))?);
+    }
+    Ok(())
 }
 
 struct Store<E> {
@@ -129,23 +148,16 @@ struct Store<E> {
 impl<E: Engine> Store<E> {
     fn serve(assignment: Assignment) -> Result<()> {
         let model = Model::new(&assignment.setup);
-        let mut store = Store::<E> { assignment, engine: None, model, base: Memory::now() };
-        // An earlier store may have just been deleted.
-        os::write_back();
-        for line in io::stdin().lines() {
-            let answer = store.answer(serde_json::from_str(&line?)?);
-            println!("{}", serde_json::to_string(&answer.map_err(|error| format!("{error:#}")))?);
+        if assignment.setup.free_memory_bytes.is_none() {
+            // Now, so that the list counts as the harness's memory and not the engine's.
+            model.loaded();
         }
-        Ok(())
-    }
-
-    fn answer(&mut self, request: Request) -> Result<Sample> {
-        let mut sample = self.carry_out(request)?;
-        self.engine.as_ref().map_or(Ok(()), E::wait_until_idle)?;
-        os::write_back();
-        // A counter that this system lacks, or bits per key where no table exists yet.
-        sample.retain(|(_, value)| value.is_finite());
-        Ok(sample)
+        let mut store = Store::<E> { assignment, engine: None, model, base: Memory::now() };
+        answer_requests(|request| {
+            let sample = store.carry_out(request)?;
+            store.engine.as_ref().map_or(Ok(()), E::wait_until_idle)?;
+            Ok(sample)
+        })
     }
 
     fn carry_out(&mut self, request: Request) -> Result<Sample> {
@@ -157,6 +169,9 @@ impl<E: Engine> Store<E> {
             Request::Verify => load::verify(engine?, &self.model)?,
             Request::RemoveRanges => {
                 load::remove_ranges(engine?, &mut self.model, self.assignment.setup.range_deletes)?;
+            }
+            Request::WarmUp(round, lookups) => {
+                disk::warm_up(engine?, &self.model, &round, lookups)?
             }
             Request::Load(row) => {
                 let (engine, sample) = load::load(|| self.open(), &self.model, row)?;
@@ -178,7 +193,10 @@ impl<E: Engine> Store<E> {
             Request::Round(round) => {
                 return match round.row {
                     Row::Reopen => self.reopen(&round),
-                    Row::ColdGet => self.cold_gets(&round),
+                    row if row.is_cold() => self.cold_round(&round),
+                    row if row.reaches_disk() => {
+                        disk::read(engine?, &mut self.model, &self.assignment.setup, &round)
+                    }
                     _ => run_on_open_store(engine?, &mut self.model, &round),
                 };
             }
@@ -215,18 +233,38 @@ impl<E: Engine> Store<E> {
         Ok(per_operation(seconds, 1))
     }
 
-    /// Times lookups in a store just opened, with none of its files in the page cache. It starts
-    /// and ends closed, since pages that any process has mapped cannot be evicted.
-    fn cold_gets(&self, round: &Round) -> Result<Sample> {
-        os::evict(&self.assignment.dir)?;
-        let engine = self.open()?;
-        engine.wait_until_idle()?;
-        let count = round.operations(10e3);
-        let lookups = Lookups::new(&self.model, true, count, &mut round.random());
-        let read_before = os::bytes_read();
-        let mut sample = per_operation(lookups.get_each(&mut engine.reader()?)?, count);
-        sample.push((Metric::BytesRead, (os::bytes_read() - read_before) / count as f64));
-        Ok(sample)
+    /// Runs a round on a store just opened, with none of its data in the page cache. It starts and
+    /// ends closed, since pages that any process has mapped cannot be evicted.
+    fn cold_round(&mut self, round: &Round) -> Result<Sample> {
+        let Assignment { contender, setup, dir } = &self.assignment;
+        let open_cold = |dir: &Path| {
+            os::evict(dir)?;
+            let engine = E::open(dir, *contender, &Setup { cold: true, ..*setup })?;
+            engine.wait_until_idle()?;
+            // What the opening read ahead goes too. What the engine loaded or mapped stays.
+            os::write_back();
+            os::evict(dir).map(|()| engine)
+        };
+        match round.row {
+            Row::ColdVerify => {
+                os::evict(dir)?;
+                disk::whole_store(setup, || {
+                    let entries = E::verify_files(dir)?;
+                    ensure!(
+                        entries == setup.entries,
+                        "wrong answer: it verified {entries} entries"
+                    );
+                    Ok(())
+                })
+            }
+            Row::ColdCompact => {
+                let copy = Folder::copy_of(dir, dir.parent().context("the store has no parent")?)?;
+                let engine = open_cold(copy.path())?;
+                let sample = disk::whole_store(setup, || engine.compact())?;
+                load::verify(&engine, &self.model).map(|()| sample)
+            }
+            _ => disk::read(&open_cold(dir)?, &mut self.model, setup, round),
+        }
     }
 }
 

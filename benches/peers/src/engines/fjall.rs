@@ -1,5 +1,6 @@
 //! fjall: no compression, a cache that holds the data, a hash index in each data block, and
-//! filters and indexes that are pinned and whole.
+//! filters and indexes that are pinned and whole. Under a budget too small for them, they are
+//! partitioned, and their parts share the cache.
 
 use std::path::Path;
 use std::time::Duration;
@@ -26,10 +27,10 @@ impl Engine for Fjall {
             KeyspaceCreateOptions::default()
                 .max_memtable_size(Setup::MEMTABLE_BYTES as u64)
                 .data_block_hash_ratio_policy(HashRatioPolicy::all(1.33))
-                .filter_block_pinning_policy(PinningPolicy::all(true))
-                .index_block_pinning_policy(PinningPolicy::all(true))
-                .filter_block_partitioning_policy(PartitioningPolicy::all(false))
-                .index_block_partitioning_policy(PartitioningPolicy::all(false))
+                .filter_block_pinning_policy(PinningPolicy::all(!setup.tight))
+                .index_block_pinning_policy(PinningPolicy::all(!setup.tight))
+                .filter_block_partitioning_policy(PartitioningPolicy::all(setup.tight))
+                .index_block_partitioning_policy(PartitioningPolicy::all(setup.tight))
         })?;
         let persist = if setup.synced { PersistMode::SyncData } else { PersistMode::Buffer };
         Ok(Fjall { keyspace, db, persist })
@@ -97,6 +98,22 @@ impl Reader for &Keyspace {
 
     fn scan(&mut self, start: &[u8], limit: usize, mut visit: impl FnMut(Pair)) -> Result<()> {
         for entry in self.range(start..).take(limit) {
+            let (key, value) = entry.into_inner()?;
+            visit((&key, &value));
+        }
+        Ok(())
+    }
+
+    fn scan_range(&mut self, low: &[u8], high: &[u8], mut visit: impl FnMut(Pair)) -> Result<()> {
+        for entry in self.range(low..high) {
+            let (key, value) = entry.into_inner()?;
+            visit((&key, &value));
+        }
+        Ok(())
+    }
+
+    fn last_before(&mut self, end: &[u8], visit: impl FnOnce(Pair)) -> Result<()> {
+        if let Some(entry) = self.range(..end).next_back() {
             let (key, value) = entry.into_inner()?;
             visit((&key, &value));
         }

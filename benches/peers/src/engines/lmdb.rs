@@ -1,6 +1,8 @@
 //! LMDB, through heed: a writable map, no sync while loading, and one read transaction a round.
+//! Read-ahead is off when reads reach the disk.
 #![allow(unsafe_code)]
 
+use std::mem::transmute;
 use std::ops::Bound;
 use std::path::Path;
 
@@ -13,23 +15,28 @@ use crate::plan::{Contender, Setup};
 
 /// An open LMDB environment.
 pub struct Lmdb {
-    env: &'static Env,
+    /// It lives no longer than `env`, whatever its type says.
     table: Database<'static, Bytes, Bytes>,
+    env: Env,
 }
 
 impl Engine for Lmdb {
     fn open(dir: &Path, _: Contender, setup: &Setup) -> Result<Self> {
         let mut options = EnvOpenOptions::new();
-        options.map_size((setup.cache_bytes() * 4).next_power_of_two());
+        options.map_size((setup.ample_bytes() * 4).next_power_of_two());
+        let mut flags = EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP;
+        flags.set(EnvFlags::NO_READ_AHEAD, setup.cold);
         // SAFETY: only this process opens the directory, and only once. These flags risk the data
-        // if the machine fails, and the data is thrown away.
-        let env = unsafe { options.flags(EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP).open(dir)? };
-        // The table borrows the environment. No row closes LMDB, so it lives as long as the worker.
-        let env: &Env = Box::leak(Box::new(env));
+        // if the machine fails, and the data can be loaded again.
+        let env = unsafe { options.flags(flags).open(dir)? };
         let created = env.create_databases_and_commit(env.write_txn()?, |opener, txn| {
             heed::Result::Ok(CommitOrAbort::<_, ()>::Commit(opener.create_database(txn, None)?))
         })?;
-        Ok(Lmdb { table: created.unwrap_commit(), env })
+        type Table<'env> = Database<'env, Bytes, Bytes>;
+        // SAFETY: only the lifetime changes. A table is a number that is valid while its
+        // environment is open, and it is used only through this struct, which owns that.
+        let table = unsafe { transmute::<Table<'_>, Table<'static>>(created.unwrap_commit()) };
+        Ok(Lmdb { table, env })
     }
 
     fn reader(&self) -> Result<impl Reader> {
@@ -67,6 +74,20 @@ impl Reader for Transaction<'_> {
         for entry in self.table.range(&self.txn, &range)?.take(limit) {
             let (key, value) = entry?;
             visit((key, value));
+        }
+        Ok(())
+    }
+
+    fn scan_range(&mut self, low: &[u8], high: &[u8], mut visit: impl FnMut(Pair)) -> Result<()> {
+        for entry in self.table.range(&self.txn, &(Bound::Included(low), Bound::Excluded(high)))? {
+            visit(entry?);
+        }
+        Ok(())
+    }
+
+    fn last_before(&mut self, end: &[u8], visit: impl FnOnce(Pair)) -> Result<()> {
+        if let Some(entry) = self.table.get_lower_than(&self.txn, end)? {
+            visit(entry);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 pub mod fjall;
 pub mod lmdb;
+pub mod parity;
 pub mod redb;
 #[cfg(feature = "rocksdb")]
 pub mod rocksdb;
@@ -31,6 +32,9 @@ pub struct TableSizes {
 
 /// An open store.
 pub trait Engine: Sized + Sync {
+    /// Whether it keeps its keys in order, and so can scan.
+    const IS_ORDERED: bool = true;
+
     /// Opens the store in `dir`, creating it if the directory is empty.
     fn open(dir: &Path, contender: Contender, setup: &Setup) -> Result<Self>;
 
@@ -82,6 +86,16 @@ pub trait Engine: Sized + Sync {
         Ok(())
     }
 
+    /// Merges all the tables into one run.
+    fn compact(&self) -> Result<()> {
+        bail!("only Skipstone's compaction is measured")
+    }
+
+    /// Checks every byte of the closed store in `dir`, and counts its entries.
+    fn verify_files(_dir: &Path) -> Result<u64> {
+        bail!("only Skipstone's verification is measured")
+    }
+
     /// Writes whatever a load left only in the engine's own memory. This is not timed.
     fn write_out(&self) -> Result<()> {
         Ok(())
@@ -110,4 +124,10 @@ pub trait Reader {
 
     /// Shows `visit` up to `limit` entries, from `start` on.
     fn scan(&mut self, start: &[u8], limit: usize, visit: impl FnMut(Pair)) -> Result<()>;
+
+    /// Shows `visit` the entries from `low` up to, but not including, `high`.
+    fn scan_range(&mut self, low: &[u8], high: &[u8], visit: impl FnMut(Pair)) -> Result<()>;
+
+    /// Shows `visit` the last entry before `end`, if there is one.
+    fn last_before(&mut self, end: &[u8], visit: impl FnOnce(Pair)) -> Result<()>;
 }

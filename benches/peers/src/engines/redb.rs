@@ -63,4 +63,19 @@ impl Reader for ReadOnlyTable<Bytes, Bytes> {
         }
         Ok(())
     }
+
+    fn scan_range(&mut self, low: &[u8], high: &[u8], mut visit: impl FnMut(Pair)) -> Result<()> {
+        for entry in self.range(low..high)? {
+            let (key, value) = entry?;
+            visit((key.value(), value.value()));
+        }
+        Ok(())
+    }
+
+    fn last_before(&mut self, end: &[u8], visit: impl FnOnce(Pair)) -> Result<()> {
+        if let Some((key, value)) = self.range(..end)?.next_back().transpose()? {
+            visit((key.value(), value.value()));
+        }
+        Ok(())
+    }
 }

@@ -1,20 +1,28 @@
-//! RocksDB, tuned for point reads, in two configurations: with a HyperClockCache that holds the
-//! data, and with its tables mapped.
+//! RocksDB, tuned for point reads, in three configurations: with a HyperClockCache, with that and
+//! `async_io`, and with its tables mapped. The first two read batches through io_uring.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rocksdb::perf::set_perf_stats;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator,
-    DEFAULT_COLUMN_FAMILY_NAME, DataBlockIndexType, MemtableFactory, Options, PerfContext,
-    PerfMetric, PerfStatsLevel, ReadOptions, WaitForCompactOptions, WriteBatch, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType,
+    DBRawIterator, DEFAULT_COLUMN_FAMILY_NAME, DataBlockIndexType, MemtableFactory, Options,
+    PerfContext, PerfMetric, PerfStatsLevel, ReadOptions, WaitForCompactOptions, WriteBatch,
+    WriteOptions,
 };
 
 use super::{Engine, Pair, Reader, TableSizes};
-use crate::data::Shape;
 use crate::os;
 use crate::plan::{Contender, Setup};
+
+/// RocksDB uses io_uring only if the program has a function of this name that returns true.
+#[allow(unsafe_code)]
+// SAFETY: RocksDB only declares this symbol, with this signature, and nothing else defines it.
+#[unsafe(no_mangle)]
+extern "C" fn RocksDbIOUringEnable() -> bool {
+    true
+}
 
 /// An open RocksDB database.
 pub struct Rocksdb {
@@ -22,6 +30,7 @@ pub struct Rocksdb {
     // Made once: the calls without options allocate a set each time.
     read: ReadOptions,
     write: WriteOptions,
+    async_io: bool,
 }
 
 fn options(contender: Contender, setup: &Setup) -> Result<Options> {
@@ -30,6 +39,13 @@ fn options(contender: Contender, setup: &Setup) -> Result<Options> {
     table.set_block_cache(&Cache::new_hyper_clock_cache(setup.cache_bytes(), 0));
     table.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
     table.set_block_restart_interval(4);
+    // Mapped tables' filters and indexes are read in place, and take none of the budget.
+    if setup.tight && contender != Contender::RocksdbMmap {
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_pin_top_level_index_and_filter(true);
+    }
 
     let mut options = Options::default();
     options.create_if_missing(true);
@@ -51,11 +67,17 @@ fn options(contender: Contender, setup: &Setup) -> Result<Options> {
 
     // The crate has no setters for these. Interpolation suits only evenly spread keys. Recovery
     // must not flush, or a copy of a loaded store would not be in the same state.
-    let search = if setup.shape == Shape::Url { "kBinary" } else { "kInterpolation" };
+    let search = if setup.shape.is_text() { "kBinary" } else { "kInterpolation" };
     Ok(options.get_options_from_string(format!(
         "block_based_table_factory={{index_block_search_type={search}}};\
          memtable_batch_lookup_optimization=true;avoid_flush_during_recovery=true"
     ))?)
+}
+
+fn read_options(async_io: bool) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_async_io(async_io);
+    options
 }
 
 /// Turns the performance counters off. The setting belongs to the calling thread.
@@ -78,7 +100,8 @@ impl Engine for Rocksdb {
         let mut write = WriteOptions::default();
         write.set_sync(setup.synced);
         write.disable_wal(setup.bulk);
-        Ok(Rocksdb { db, read: ReadOptions::default(), write })
+        let async_io = contender == Contender::RocksdbAsync;
+        Ok(Rocksdb { db, read: read_options(async_io), write, async_io })
     }
 
     fn reader(&self) -> Result<impl Reader> {
@@ -148,6 +171,16 @@ struct Session<'a> {
     iterator: Option<DBRawIterator<'a>>,
 }
 
+impl<'a> Session<'a> {
+    fn fresh_iterator(&mut self) -> Result<&mut DBRawIterator<'a>> {
+        let Rocksdb { db, async_io, .. } = self.store;
+        let make = || db.raw_iterator_opt(read_options(*async_io));
+        let iterator = self.iterator.get_or_insert_with(make);
+        iterator.refresh()?;
+        Ok(iterator)
+    }
+}
+
 impl Reader for Session<'_> {
     fn get(&mut self, key: &[u8], found: impl FnOnce(Option<&[u8]>)) -> Result<()> {
         found(self.store.db.get_pinned_opt(key, &self.store.read)?.as_deref());
@@ -163,8 +196,7 @@ impl Reader for Session<'_> {
     }
 
     fn scan(&mut self, start: &[u8], limit: usize, mut visit: impl FnMut(Pair)) -> Result<()> {
-        let iterator = self.iterator.get_or_insert_with(|| self.store.db.raw_iterator());
-        iterator.refresh()?;
+        let iterator = self.fresh_iterator()?;
         iterator.seek(start);
         for remaining in (0..limit).rev() {
             let Some((key, value)) = iterator.item() else { break };
@@ -172,6 +204,29 @@ impl Reader for Session<'_> {
             if remaining > 0 {
                 iterator.next();
             }
+        }
+        Ok(iterator.status()?)
+    }
+
+    fn scan_range(&mut self, low: &[u8], high: &[u8], mut visit: impl FnMut(Pair)) -> Result<()> {
+        // An upper bound would need a new iterator for each range, which costs more than this test.
+        let iterator = self.fresh_iterator()?;
+        iterator.seek(low);
+        while let Some(entry) = iterator.item().filter(|(key, _)| *key < high) {
+            visit(entry);
+            iterator.next();
+        }
+        Ok(iterator.status()?)
+    }
+
+    fn last_before(&mut self, end: &[u8], visit: impl FnOnce(Pair)) -> Result<()> {
+        let iterator = self.fresh_iterator()?;
+        iterator.seek_for_prev(end);
+        if iterator.key() == Some(end) {
+            iterator.prev();
+        }
+        if let Some(entry) = iterator.item() {
+            visit(entry);
         }
         Ok(iterator.status()?)
     }

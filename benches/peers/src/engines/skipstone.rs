@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use skipstone::{Compression, Db, Durability, FilterPolicy, Keyspace, KeyspaceOptions, ReadMode};
 
 use super::{Engine, Pair, Reader, TableSizes};
@@ -19,9 +19,13 @@ impl Engine for Skipstone {
         // One budget stands for a peer's cache and its two memtables. RocksDB's bulk load has no
         // use for its cache, and takes six memtables.
         let (cache_bytes, memtables) = if setup.bulk { (0, 6) } else { (setup.cache_bytes(), 2) };
-        let db = Db::builder(dir)
-            .memory_budget(cache_bytes + memtables * Setup::MEMTABLE_BYTES)
-            .memtable_bytes(Setup::MEMTABLE_BYTES)
+        let builder = match setup.budget_bytes {
+            Some(bytes) => Db::builder(dir).memory_budget(bytes),
+            None => Db::builder(dir)
+                .memory_budget(cache_bytes + memtables * Setup::MEMTABLE_BYTES)
+                .memtable_bytes(Setup::MEMTABLE_BYTES),
+        };
+        let db = builder
             .durability(if setup.synced { Durability::Synced } else { Durability::Buffered })
             .read_mode(if setup.pread { ReadMode::Pread } else { ReadMode::default() })
             .open()?;
@@ -29,9 +33,11 @@ impl Engine for Skipstone {
         if setup.zstd {
             options = options.compression(Compression::Zstd);
         }
-        if contender == Contender::SkipstoneRibbon {
-            options = options.filter(FilterPolicy::ribbon(0.01));
-        }
+        options = match contender {
+            Contender::SkipstoneRibbon => options.filter(FilterPolicy::ribbon(0.01)),
+            Contender::SkipstonePartitioned => options.partitions(16),
+            _ => options,
+        };
         Ok(Skipstone { keyspace: db.keyspace_with("bench", options)?, db })
     }
 
@@ -74,6 +80,16 @@ impl Engine for Skipstone {
         Ok(self.db.wait_until_idle()?)
     }
 
+    fn compact(&self) -> Result<()> {
+        Ok(self.keyspace.compact()?)
+    }
+
+    fn verify_files(dir: &Path) -> Result<u64> {
+        let found = skipstone::inspect::verify(dir)?;
+        ensure!(found.problems.is_empty(), "the store is damaged: {:?}", found.problems);
+        Ok(found.entries)
+    }
+
     fn table_sizes(&self) -> Result<Option<TableSizes>> {
         let skipstone::Stats { entries, filter_bytes, index_bytes, .. } = self.keyspace.stats();
         Ok(Some(TableSizes { entries, filter_bytes, index_bytes }))
@@ -102,6 +118,21 @@ impl Reader for &Keyspace {
         for _ in 0..limit {
             let Some((key, value)) = entries.next_ref().transpose()? else { break };
             visit((key, value));
+        }
+        Ok(())
+    }
+
+    fn scan_range(&mut self, low: &[u8], high: &[u8], mut visit: impl FnMut(Pair)) -> Result<()> {
+        let mut entries = self.range(low..high);
+        while let Some(entry) = entries.next_ref() {
+            visit(entry?);
+        }
+        Ok(())
+    }
+
+    fn last_before(&mut self, end: &[u8], visit: impl FnOnce(Pair)) -> Result<()> {
+        if let Some(entry) = self.range(..end).next_back_ref().transpose()? {
+            visit(entry);
         }
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! What the harness asks of the operating system. Counters come from Linux's `/proc`, and are
 //! left out of the results on other Unix systems.
 
+pub mod ballast;
+pub mod loop_device;
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +12,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+
+/// The unit in which reads from the disk are counted.
+pub const PAGE_BYTES: usize = 4096;
 
 fn field(file: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(file).ok()?;
@@ -120,5 +126,5 @@ pub fn evict(dir: &Path) -> Result<()> {
 /// Refuses, as there is no portable way to drop a file from the page cache.
 #[cfg(not(target_os = "linux"))]
 pub fn evict(_dir: &Path) -> Result<()> {
-    anyhow::bail!("the cold-get row needs Linux: choose the other rows with --rows")
+    anyhow::bail!("the cold rows need Linux: choose the other rows with --rows")
 }

@@ -1,237 +1,14 @@
 //! What is measured: the contenders, the rows of work, and the cases that combine them.
 
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+mod contender;
+mod row;
+mod setup;
 
+pub use self::contender::{Contender, Peer};
+pub use self::row::{Row, State, rows};
+pub use self::setup::Setup;
+use self::{Contender::*, Row::*};
 use crate::data::Shape;
-
-/// An engine in one configuration.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Contender {
-    Skipstone,
-    SkipstoneRibbon,
-    RocksdbCache,
-    RocksdbMmap,
-    Fjall,
-    Lmdb,
-    Redb,
-}
-
-impl Contender {
-    /// Skipstone's configurations.
-    pub const OURS: [Contender; 2] = [Contender::Skipstone, Contender::SkipstoneRibbon];
-
-    /// The name shown in tables.
-    pub fn label(self) -> &'static str {
-        match self {
-            Contender::Skipstone => "Skipstone",
-            Contender::SkipstoneRibbon => "Skipstone, Ribbon",
-            Contender::RocksdbCache => "RocksDB, cache",
-            Contender::RocksdbMmap => "RocksDB, mmap",
-            Contender::Fjall => "fjall",
-            Contender::Lmdb => "LMDB",
-            Contender::Redb => "redb",
-        }
-    }
-
-    /// Whether this build includes the engine.
-    pub fn is_built(self) -> bool {
-        cfg!(feature = "rocksdb") || !Peer::Rocksdb.contenders().contains(&self)
-    }
-
-    /// Whether it takes part in `row`. The B-trees are compared on loads and plain reads only, and
-    /// RocksDB's way of reading has no bearing on a row that only writes.
-    pub fn runs(self, row: Row) -> bool {
-        let plain = row.is_read() || matches!(row, Row::LoadBatches | Row::Space | Row::Memory);
-        match self {
-            Contender::Lmdb => plain || row == Row::LoadSingles,
-            Contender::Redb => plain,
-            Contender::RocksdbMmap => !row.starts_empty() && row != Row::Space,
-            _ => true,
-        }
-    }
-}
-
-/// What a ratio is taken against: the best of some contenders.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Peer {
-    BetterLsm,
-    Rocksdb,
-    Lmdb,
-}
-
-impl Peer {
-    /// The contenders whose best figure counts.
-    pub fn contenders(self) -> &'static [Contender] {
-        match self {
-            Peer::BetterLsm => &[Contender::RocksdbCache, Contender::RocksdbMmap, Contender::Fjall],
-            Peer::Rocksdb => &[Contender::RocksdbCache, Contender::RocksdbMmap],
-            Peer::Lmdb => &[Contender::Lmdb],
-        }
-    }
-
-    /// The name shown in tables.
-    pub fn label(self) -> &'static str {
-        match self {
-            Peer::BetterLsm => "better LSM",
-            Peer::Rocksdb => "RocksDB",
-            Peer::Lmdb => "LMDB",
-        }
-    }
-}
-
-/// A kind of work. Rows are listed, and those that need loaded data are run, in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Row {
-    GetAbsent,
-    GetPresent,
-    MultiGetAbsent,
-    MultiGetPresent,
-    Seek,
-    Scan,
-    LoadBatches,
-    LoadSingles,
-    Ingest,
-    TwoReadersAbsent,
-    TwoReadersPresent,
-    YcsbA,
-    YcsbB,
-    YcsbC,
-    YcsbF,
-    YcsbD,
-    YcsbE,
-    InsertIfAbsent,
-    BesideWriterAbsent,
-    BesideWriterPresent,
-    #[value(name = "synced-1")]
-    #[serde(rename = "synced-1")]
-    Synced1,
-    #[value(name = "synced-8")]
-    #[serde(rename = "synced-8")]
-    Synced8,
-    Reopen,
-    ColdGet,
-    Space,
-    Memory,
-}
-
-impl Row {
-    /// The name shown in tables, which ends with what one unit of work is.
-    pub fn label(self) -> &'static str {
-        match self {
-            Row::GetAbsent => "get, absent key",
-            Row::GetPresent => "get, present key",
-            Row::MultiGetAbsent => "multi_get of 64, per absent key",
-            Row::MultiGetPresent => "multi_get of 64, per present key",
-            Row::Seek => "seek and read 100",
-            Row::Scan => "scan, per entry",
-            Row::LoadBatches => "load in batches, per entry",
-            Row::LoadSingles => "load in single writes, per entry",
-            Row::Ingest => "unsorted bulk load, per entry",
-            Row::TwoReadersAbsent => "two readers, absent key",
-            Row::TwoReadersPresent => "two readers, present key",
-            Row::YcsbA => "YCSB A (50% updates)",
-            Row::YcsbB => "YCSB B (5% updates)",
-            Row::YcsbC => "YCSB C (reads)",
-            Row::YcsbD => "YCSB D (latest keys, 5% inserts)",
-            Row::YcsbE => "YCSB E (short scans, 5% inserts)",
-            Row::YcsbF => "YCSB F (50% read-modify-write)",
-            Row::InsertIfAbsent => "multi_insert_if_absent, per key",
-            Row::BesideWriterAbsent => "reader beside a writer, absent key",
-            Row::BesideWriterPresent => "reader beside a writer, present key",
-            Row::Synced1 => "synced commit, 1 writer",
-            Row::Synced8 => "synced commit, 8 writers",
-            Row::Reopen => "close and reopen",
-            Row::ColdGet => "get, cold cache",
-            Row::Space => "space",
-            Row::Memory => "memory",
-        }
-    }
-
-    /// Whether this is a lookup by one thread.
-    pub fn is_point_read(self) -> bool {
-        self <= Row::MultiGetPresent
-    }
-
-    /// Whether this is a lookup or scan by one thread. These rows are measured in each [`State`].
-    pub fn is_read(self) -> bool {
-        self <= Row::Scan
-    }
-
-    /// Whether each round starts from an empty store.
-    pub fn starts_empty(self) -> bool {
-        self.is_load() || matches!(self, Row::Synced1 | Row::Synced8)
-    }
-
-    /// Whether the work is to write all the case's entries.
-    pub fn is_load(self) -> bool {
-        matches!(self, Row::LoadBatches | Row::LoadSingles | Row::Ingest)
-    }
-}
-
-/// Where the newest writes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum State {
-    /// Still in the memtable and the log.
-    Loaded,
-    /// In tables.
-    Flushed,
-}
-
-impl State {
-    /// The name shown in tables.
-    pub fn label(self) -> &'static str {
-        if self == State::Loaded { "as loaded" } else { "flushed" }
-    }
-}
-
-/// The data, and the settings that all engines share.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Setup {
-    pub entries: u64,
-    pub shape: Shape,
-    pub value_bytes: usize,
-    /// Skipstone's partitions. The peers have none.
-    pub partitions: usize,
-    pub zstd: bool,
-    /// Whether Skipstone reads with `pread`, as RocksDB does beneath its block cache.
-    pub pread: bool,
-    /// Whether each write is synced before it returns. Otherwise it only reaches the kernel.
-    pub synced: bool,
-    /// How many ranges are deleted after the load.
-    pub range_deletes: usize,
-    /// Whether the store is opened for a bulk load.
-    pub bulk: bool,
-}
-
-impl Setup {
-    /// 16 random bytes and 100 bytes, with every option at its default.
-    pub const PLAIN: Setup = Setup {
-        entries: 1_000_000,
-        shape: Shape::Random,
-        value_bytes: 100,
-        partitions: 1,
-        zstd: false,
-        pread: false,
-        synced: false,
-        range_deletes: 0,
-        bulk: false,
-    };
-
-    /// The size of one memtable, in every LSM.
-    pub const MEMTABLE_BYTES: usize = 64 << 20;
-
-    /// A cache that holds all the data in any peer's format, with room for the later writes.
-    pub fn cache_bytes(&self) -> usize {
-        let entry_bytes = self.shape.key(0).len() + self.value_bytes + 32;
-        self.entries as usize * entry_bytes * 5 / 4 + (256 << 20)
-    }
-}
 
 /// One set of data, and the work done on it.
 #[derive(Clone)]
@@ -246,6 +23,8 @@ pub struct Case {
     pub states: Vec<State>,
     pub rounds: usize,
     pub load_rounds: usize,
+    /// Whether its stores are loaded, closed and put on the shelf, where later runs may find them.
+    pub shelved: bool,
 }
 
 impl Case {
@@ -254,16 +33,38 @@ impl Case {
             name,
             title,
             setup,
-            heats: vec![[&[Contender::Skipstone], Peer::BetterLsm.contenders()].concat()],
-            rows: rows(|row| row.is_read() || matches!(row, Row::LoadBatches | Row::LoadSingles)),
+            heats: vec![vec![Skipstone, RocksdbCache, RocksdbMmap, Fjall]],
+            rows: rows(|row| is_usual_read(row) || matches!(row, LoadBatches | LoadSingles)),
             states: vec![State::Loaded, State::Flushed],
             rounds: 3,
             load_rounds: if setup.entries <= 1_000_000 { 3 } else { 1 },
+            shelved: false,
         }
     }
 
+    /// Makes it a shelved case, of stores in `state`.
+    fn shelved(self, state: State) -> Self {
+        Case { shelved: true, states: vec![state], load_rounds: 1, ..self }
+    }
+
+    /// Whether `contender` takes part in `row` in this case.
+    pub fn runs(&self, contender: Contender, row: Row) -> bool {
+        let is_compared = match self.shelved {
+            // These loads are timed only to show what the range filter costs.
+            true if row.is_load() => matches!(contender, Skipstone | SkipstoneRangeFilter),
+            true => true,
+            false => !(contender == Lmdb && row.is_cold()),
+        };
+        is_compared && contender.runs(row)
+    }
+
+    /// Whether `contender` takes part in any of the case's rows for which `wanted` holds.
+    pub fn runs_any(&self, contender: Contender, wanted: impl Fn(Row) -> bool) -> bool {
+        self.rows.iter().any(|&row| wanted(row) && self.runs(contender, row))
+    }
+
     fn against(self, peers: &[Contender]) -> Self {
-        Case { heats: vec![[&[Contender::Skipstone], peers].concat()], ..self }
+        Case { heats: vec![[&[Skipstone], peers].concat()], ..self }
     }
 
     fn only(self, wanted: impl Fn(Row) -> bool) -> Self {
@@ -271,24 +72,27 @@ impl Case {
     }
 }
 
-/// The rows for which `wanted` holds, in order.
-pub fn rows(wanted: impl Fn(Row) -> bool) -> Vec<Row> {
-    Row::value_variants().iter().copied().filter(|&row| wanted(row)).collect()
+fn is_usual_read(row: Row) -> bool {
+    row.is_read() && !row.is_short_scan()
 }
 
 /// The published suite.
 pub fn cases() -> Vec<Case> {
-    use Contender::*;
-    use Row::*;
+    [cases_in_memory(), cases_on_disk()].concat()
+}
+
+fn cases_in_memory() -> Vec<Case> {
     let plain = Setup::PLAIN;
     let sized = |entries| Setup { entries, ..plain };
     let shaped = |shape| Setup { shape, ..plain };
     let threaded = [TwoReadersAbsent, TwoReadersPresent, BesideWriterAbsent, BesideWriterPresent];
-    let reads_and_batches = |row: Row| row.is_read() || row == LoadBatches;
+    let reads_and_batches = |row: Row| is_usual_read(row) || row == LoadBatches;
 
     let main = Case::new("main", "16 random bytes + 100 bytes", sized(5_000_000))
         .against(&[RocksdbCache, RocksdbMmap, Fjall, Lmdb, Redb])
-        .only(|row| row != Ingest && !threaded.contains(&row));
+        .only(|row| {
+            row.is_general() && !row.is_short_scan() && row != Ingest && !threaded.contains(&row)
+        });
     let large = Case::new("50m", "A large store", sized(50_000_000))
         .only(|row| reads_and_batches(row) || matches!(row, Space | Memory));
     let heats = vec![
@@ -309,7 +113,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("partitions", "16 partitions", Setup { partitions: 16, ..plain }),
         Case::new("threads", "Two threads", plain).only(|row| threaded.contains(&row)),
         Case::new("zstd", "zstd on both sides", Setup { zstd: true, ..plain })
-            .against(Peer::Rocksdb.contenders())
+            .against(&[RocksdbCache, RocksdbMmap])
             .only(reads_and_batches),
         Case::new("pread", "pread on both sides", Setup { pread: true, ..plain })
             .against(&[RocksdbCache])
@@ -325,5 +129,44 @@ pub fn cases() -> Vec<Case> {
             .against(&[RocksdbCache])
             .only(|row| row == Ingest),
         Case { heats, states: vec![State::Loaded], ..large },
+    ]
+}
+
+fn cases_on_disk() -> Vec<Case> {
+    let sized = |entries| Setup { entries, ..Setup::PLAIN };
+    let shaped = |shape| Setup { shape, ..sized(5_000_000) };
+    let ordered_peers = [RocksdbCache, RocksdbMmap, RocksdbAsync, Fjall, Lmdb];
+
+    let cold = |name, title, shape| {
+        let case = Case::new(name, title, shaped(shape))
+            .shelved(State::Flushed)
+            .against(&[&[SkipstonePartitioned], &ordered_peers[..], &[ParityDb, Device]].concat())
+            .only(|row| (ColdGet..=ColdSeek).contains(&row) || row == ColdInsertIfAbsent);
+        Case { rounds: 5, ..case }
+    };
+    let ranges = |name, title, shape| {
+        Case::new(name, title, shaped(shape))
+            .shelved(State::Loaded)
+            .against(&[&[SkipstonePartitioned], &ordered_peers[..]].concat())
+            .only(|row| row.is_short_scan() || matches!(row, Seek | LoadBatches | ColdEmptyRange))
+    };
+    let beyond_memory = |name, title, tight| {
+        let setup = Setup { free_memory_bytes: Some(3 << 30), tight, ..sized(50_000_000) };
+        Case::new(name, title, setup)
+            .shelved(State::Flushed)
+            .against(&[RocksdbCache, RocksdbMmap, Fjall, Lmdb, ParityDb, Device])
+            .only(|row| matches!(row, UniformBatches | SkewedBatches))
+    };
+    let read_ahead = Case::new("read-ahead", "A disk with a small read-ahead", sized(2_000_000))
+        .shelved(State::Flushed)
+        .only(|row| matches!(row, ColdScan | ColdVerify | ColdCompact));
+    vec![
+        cold("cold", "Cold reads of random keys", Shape::Random),
+        cold("cold-text", "Cold reads of URLs", Shape::Url),
+        Case { heats: vec![vec![SkipstoneSmallReadAhead, SkipstoneLargeReadAhead]], ..read_ahead },
+        beyond_memory("beyond-memory", "A store larger than memory", false),
+        beyond_memory("half-filters", "Larger than memory, with room for half the filters", true),
+        ranges("ranges", "Short scans of digests", Shape::Digest),
+        ranges("ranges-paths", "Short scans of IDs within paths", Shape::Path),
     ]
 }

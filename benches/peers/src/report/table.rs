@@ -4,8 +4,18 @@ use itertools::Itertools;
 
 use super::targets::targets;
 use super::{count, scaled, three_digits};
+use crate::os::PAGE_BYTES;
 use crate::plan::{Contender, Peer, Row, State};
 use crate::results::{CaseResult, Measure, Metric, Unit};
+
+/// The peers whose ratios a line shows only if one of its targets names them.
+const TARGET_PEERS: [Peer; 5] =
+    [Peer::Best, Peer::WithoutIoUring, Peer::Device, Peer::LargeReadAhead, Peer::NoRangeFilter];
+
+/// The peers that can have a ratio, in the order of the columns.
+fn ratio_peers() -> impl Iterator<Item = Peer> {
+    [Peer::BetterLsm, Peer::Lmdb].into_iter().chain(TARGET_PEERS)
+}
 
 /// One measure, seen from one of Skipstone's configurations.
 struct Line<'a> {
@@ -15,26 +25,31 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
+    fn unit(&self) -> Unit {
+        self.measure.metric.describe().1
+    }
+
     fn is_timing(&self) -> bool {
-        self.measure.metric.describe().1 == Unit::Nanoseconds
+        self.unit() == Unit::Nanoseconds
     }
 
     fn label(&self) -> String {
         let Measure { row, state, metric } = self.measure;
         let parts = [
-            if self.is_timing() { row.label() } else { "" },
+            if self.is_timing() || self.unit() == Unit::Pages { row.label() } else { "" },
             state.map_or("", State::label),
             metric.describe().0,
         ];
-        let ribbon = if self.ours == Contender::SkipstoneRibbon { " (Ribbon)" } else { "" };
-        parts.iter().filter(|part| !part.is_empty()).join(", ") + ribbon
+        let variant = self.ours.label().split_once(", ").map(|(_, name)| format!(" ({name})"));
+        parts.iter().filter(|part| !part.is_empty()).join(", ") + &variant.unwrap_or_default()
     }
 
     fn median(&self, contender: Contender) -> Option<String> {
         let value = self.case.median(self.measure, contender)?;
-        Some(match self.measure.metric.describe().1 {
+        Some(match self.unit() {
             Unit::Nanoseconds => scaled(value, &[" ns", " µs", " ms", " s"]),
-            Unit::Bytes => scaled(value, &[" B", " kB", " MB", " GB"]),
+            Unit::Bytes => size(value),
+            Unit::Pages => three_digits(value / PAGE_BYTES as f64),
             Unit::Plain => three_digits(value),
         })
     }
@@ -44,7 +59,10 @@ impl Line<'_> {
     }
 
     fn ratio(&self, peer: Peer) -> Option<String> {
-        let ours = self.case.median(self.measure, self.ours).filter(|_| self.is_timing())?;
+        let targets = targets(&self.case.name, self.ours, self.measure);
+        let is_named = targets.iter().any(|target| target.peer() == Some(peer));
+        let is_shown = self.is_timing() && (is_named || !TARGET_PEERS.contains(&peer));
+        let ours = self.case.median(self.measure, self.ours).filter(|_| is_shown)?;
         Some(three_digits(self.best(peer)? / ours) + "×")
     }
 
@@ -58,6 +76,10 @@ impl Line<'_> {
             })
             .collect()
     }
+}
+
+fn size(bytes: f64) -> String {
+    scaled(bytes, &[" B", " kB", " MB", " GB"])
 }
 
 fn verdict(met: Option<bool>) -> &'static str {
@@ -80,7 +102,9 @@ fn lines(case: &CaseResult) -> Vec<Line<'_>> {
     let measures = case.measures().filter(shown).collect_vec();
     let all = Contender::OURS.into_iter().cartesian_product(measures);
     all.filter(|&(ours, measure)| {
-        ours == Contender::Skipstone || case.median(measure, ours).is_some()
+        let ran = |ours| case.median(measure, ours).is_some();
+        // Peers that ran without Skipstone still get their line.
+        ran(ours) || (ours == Contender::Skipstone && !Contender::OURS.into_iter().any(ran))
     })
     .map(|(ours, measure)| Line { case, measure, ours })
     .collect()
@@ -93,8 +117,7 @@ pub fn progress(case: &CaseResult, row: Row, state: Option<State>) -> String {
         let medians = [line.ours].into_iter().chain(others).filter_map(|contender| {
             Some(format!("{} {}", contender.label(), line.median(contender)?))
         });
-        let ratios = [Peer::BetterLsm, Peer::Lmdb]
-            .into_iter()
+        let ratios = ratio_peers()
             .filter_map(|peer| Some(format!("{} {}", line.ratio(peer)?, peer.label())));
         let missed = line.verdicts().into_iter().filter(|(_, met)| *met == Some(false));
         let missed = missed.map(|(target, _)| format!("MISSES {target}"));
@@ -117,7 +140,7 @@ fn table(heading: &str, case: &CaseResult, lines: &[Line]) -> String {
     for peer in case.contenders().into_iter().filter(|one| !Contender::OURS.contains(one)) {
         columns.push(column(peer.label(), &|line| line.median(peer)));
     }
-    for peer in [Peer::BetterLsm, Peer::Lmdb] {
+    for peer in ratio_peers() {
         columns.push(column(&format!("over {}", peer.label()), &|line| line.ratio(peer)));
     }
     columns.push(column("target", &|line| Some(line.verdicts().iter().map(|v| &v.0).join(", "))));
@@ -135,12 +158,20 @@ fn table(heading: &str, case: &CaseResult, lines: &[Line]) -> String {
 /// One case's heading and tables.
 pub fn section(case: &CaseResult) -> String {
     let (timings, sizes): (Vec<_>, Vec<_>) = lines(case).into_iter().partition(Line::is_timing);
+    let (pages, sizes): (Vec<_>, Vec<_>) =
+        sizes.into_iter().partition(|line| line.unit() == Unit::Pages);
+    let memory = |what, bytes: Option<f64>| {
+        bytes.map_or(String::new(), |bytes| format!(", {} {what}", size(bytes)))
+    };
     format!(
-        "### {}, {} entries (`{}`)\n{}{}",
+        "### {}, {} entries{}{} (`{}`)\n{}{}{}",
         case.title,
         count(case.setup.entries),
+        memory("free", case.setup.free_memory_bytes.map(|bytes| bytes as f64)),
+        memory("budget", case.setup.budget_bytes.map(|bytes| bytes as f64)),
         case.name,
         table("work", case, &timings),
+        table("4 KiB pages from the disk", case, &pages),
         table("memory and space", case, &sizes),
     )
 }
@@ -184,6 +215,23 @@ mod tests {
             "| get, absent key, as loaded | 200 ns | 800 ns | 600 ns | 1.00 µs | 1.19 µs \
              | 3.00× | 5.95× | 3× better LSM, 6× LMDB | yes, **no** |"
         );
+    }
+
+    #[test]
+    fn a_cold_batch_is_held_to_the_device_and_to_both_kinds_of_peer() {
+        use Contender::*;
+        let cold = plan::cases().into_iter().find(|case| case.name == "cold").unwrap();
+        let mut case = CaseResult::new(&cold, 0.1);
+        for (contender, time) in
+            [(Skipstone, 10.0), (Device, 7.0), (RocksdbAsync, 20.0), (ParityDb, 49.0)]
+        {
+            case.record(Row::ColdMultiGet64, None, contender, vec![(Metric::Time, time)]);
+        }
+        case.record(Row::ColdGet, None, Skipstone, vec![(Metric::BytesRead, 8192.0)]);
+        let text = section(&case);
+        assert!(text.contains("| 2.00× | 4.90× | 0.700× | within 1.4× device, "), "{text}");
+        assert!(text.contains("| **no**, yes, **no** |"), "{text}");
+        assert!(text.contains("pages read | 2.00 | ≤ 1.0 | **no** |"), "{text}");
     }
 
     #[test]

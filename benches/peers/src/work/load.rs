@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use rand::{SeedableRng, rngs::SmallRng};
 
 use super::reads::Lookups;
+use super::threads::read_back;
 use super::{per_operation, time};
 use crate::engines::{Engine, Reader};
 use crate::model::Model;
@@ -44,7 +45,10 @@ pub fn load<E: Engine>(
 }
 
 /// Compares every byte in the store with the model. This also warms the engine's caches.
-pub fn verify(engine: &impl Engine, model: &Model) -> Result<()> {
+pub fn verify<E: Engine>(engine: &E, model: &Model) -> Result<()> {
+    if !E::IS_ORDERED {
+        return read_back(engine, model.pairs(&model.keys(0..model.ids), 0));
+    }
     let mut expected = model.scan(0);
     let (mut right_key, mut wrong) = (Vec::new(), 0u64);
     // LMDB refuses an empty key, and every key is longer than this one.
@@ -66,10 +70,10 @@ pub fn verify(engine: &impl Engine, model: &Model) -> Result<()> {
 
 /// Deletes `count` evenly spread ranges, which together hold about 1% of the keys.
 pub fn remove_ranges(engine: &impl Engine, model: &mut Model, count: usize) -> Result<()> {
-    let stride = model.loaded.len() / count;
+    let stride = model.loaded().len() / count;
     for start in (0..count).map(|range| range * stride) {
         let end = start + stride.div_ceil(100);
-        let [low, high] = [start, end].map(|position| model.shape.key(model.loaded[position]));
+        let [low, high] = [start, end].map(|position| model.shape.key(model.loaded()[position]));
         engine.remove_range(&low, &high)?;
         model.remove(start..end);
     }

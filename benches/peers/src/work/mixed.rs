@@ -3,7 +3,7 @@
 //! A round is a fixed list of operations, so all engines hold the same entries after it.
 
 use anyhow::Result;
-use rand::Rng;
+use rand::{Rng, rngs::SmallRng};
 use rand_distr::Zipf;
 
 use super::reads::checked;
@@ -15,7 +15,7 @@ use crate::plan::Row;
 use crate::results::Sample;
 
 /// YCSB's default skew.
-const ZIPF_EXPONENT: f64 = 0.99;
+pub const ZIPF_EXPONENT: f64 = 0.99;
 
 enum Operation {
     Read,
@@ -39,7 +39,7 @@ fn draw_ycsb(model: &mut Model, round: &Round) -> Result<(Keys, Vec<Operation>, 
     let draw = |_| {
         let rank = random.sample(ranks) as u64;
         // D favours the newest entries. The others scatter their favourites over all ages.
-        let loaded = model.loaded.len() as u64;
+        let loaded = model.loaded().len() as u64;
         let id = if round.row == Row::YcsbD { model.ids - rank } else { mix(rank) % loaded };
         let mut code = model.shape.code(id);
         let operation = match (round.row, random.random_bool(write_share)) {
@@ -87,12 +87,24 @@ pub fn ycsb(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sa
     Ok(per_operation(seconds, operations.len()))
 }
 
-/// Offers batches in which half the keys are new. The others come with a value that must be refused.
+/// Runs a round of [`offer`].
 pub fn insert_if_absent(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sample> {
-    let (mut random, known_ids) = (round.random(), model.ids);
+    let count = round.operations(500e3);
+    Ok(per_operation(offer(engine, model, count, &mut round.random())?, count))
+}
+
+/// Offers `count` entries in batches, and returns the seconds that it took. Half the keys are new.
+/// The others come with a value that must be refused.
+pub fn offer(
+    engine: &impl Engine,
+    model: &mut Model,
+    count: usize,
+    random: &mut SmallRng,
+) -> Result<f64> {
+    let known_ids = model.ids;
     let (mut keys, mut expected) = (Keys::new(model.shape), Digest::default());
     let mut offers = Vec::new();
-    for _ in 0..round.operations(500e3) {
+    for _ in 0..count {
         let known = model.shape.code(random.random_range(0..known_ids));
         let (code, version) = match model.get(known).filter(|_| random.random_bool(0.5)) {
             Some(value) => {
@@ -109,10 +121,9 @@ pub fn insert_if_absent(engine: &impl Engine, model: &mut Model, round: &Round) 
     }
     let values = offers.iter().map(|&(code, version)| model.values.get(code, version));
     let pairs: Vec<Pair> = keys.iter().zip(values).collect();
-    let seconds = checked(expected, |digest| {
+    checked(expected, |digest| {
         pairs
             .chunks(BATCH)
             .try_for_each(|batch| engine.insert_if_absent(batch, |value| digest.answer(value)))
-    })?;
-    Ok(per_operation(seconds, pairs.len()))
+    })
 }

@@ -2,6 +2,7 @@
 //!
 //! Every function makes its keys before it starts the clock, and fails on a wrong answer.
 
+pub mod disk;
 pub mod load;
 pub mod mixed;
 pub mod reads;

@@ -1,6 +1,6 @@
 //! Lookups and scans by one thread.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rand::{Rng, rngs::SmallRng};
 
 use super::{Round, per_operation, time};
@@ -13,31 +13,35 @@ use crate::results::Sample;
 /// Keys made at a time. They fit in the CPU's cache, so fetching them adds no miss.
 pub const LOOKUPS_PER_STEP: usize = 2048;
 const SEEKS_PER_STEP: usize = 64;
-const MULTI_GET_KEYS: usize = 64;
-const ENTRIES_PER_SEEK: usize = 100;
 /// A scan reads the whole store, or this much of a larger one.
 const MAX_SCAN_ENTRIES: usize = 5_000_000;
 
-/// Uniformly random keys to look up, and the digest of the right answers.
+/// Keys to look up, and the digest of the right answers.
 pub struct Lookups {
     pub keys: Keys,
     pub expected: Digest,
 }
 
 impl Lookups {
-    /// Makes `count` keys that were all written, or that never were.
+    /// Makes `count` uniformly random keys that were all written, or that never were.
     pub fn new(model: &Model, present: bool, count: usize, random: &mut SmallRng) -> Self {
+        if present {
+            return Self::of_ids(model, (0..count).map(|_| random.random_range(0..model.ids)));
+        }
         let (mut keys, mut expected) = (Keys::new(model.shape), Digest::default());
         for _ in 0..count {
-            let id = random.random_range(0..model.ids);
-            if present {
-                let code = model.shape.code(id);
-                keys.push(code);
-                expected.answer(model.get(code));
-            } else {
-                keys.push_absent(id, random.random());
-                expected.answer(None);
-            }
+            keys.push_absent(random.random_range(0..model.ids), random.random());
+            expected.answer(None);
+        }
+        Lookups { keys, expected }
+    }
+
+    /// The keys of entries that were written.
+    pub fn of_ids(model: &Model, ids: impl Iterator<Item = u64>) -> Self {
+        let (mut keys, mut expected) = (Keys::new(model.shape), Digest::default());
+        for code in ids.map(|id| model.shape.code(id)) {
+            keys.push(code);
+            expected.answer(model.get(code));
         }
         Lookups { keys, expected }
     }
@@ -49,10 +53,12 @@ impl Lookups {
         })
     }
 
-    fn get_in_groups(&self, reader: &mut impl Reader) -> Result<f64> {
+    /// Gets the keys as `row` does, singly or in groups, and returns the seconds that it took.
+    pub fn get_as(&self, row: Row, reader: &mut impl Reader) -> Result<f64> {
+        let Some(group_keys @ 2..) = row.keys_in_call() else { return self.get_each(reader) };
         let keys: Vec<&[u8]> = self.keys.iter().collect();
         checked(self.expected, |digest| {
-            keys.chunks(MULTI_GET_KEYS)
+            keys.chunks(group_keys)
                 .try_for_each(|group| reader.multi_get(group, |value| digest.answer(value)))
         })
     }
@@ -69,36 +75,105 @@ pub fn checked(expected: Digest, work: impl FnOnce(&mut Digest) -> Result<()>) -
 /// Runs a read row in steps, each with new keys, until the round's time is used.
 pub fn read(engine: &impl Engine, model: &Model, round: &Round) -> Result<Sample> {
     let (reader, random) = (&mut engine.reader()?, &mut round.random());
-    let present = matches!(round.row, Row::GetPresent | Row::MultiGetPresent);
+    let count = if round.row.is_point_read() { LOOKUPS_PER_STEP } else { SEEKS_PER_STEP };
     let (mut seconds, mut operations) = (0.0, 0);
     while seconds < round.seconds {
-        let (step_seconds, step_operations) = match round.row {
-            Row::Seek => seek(reader, model, random)?,
-            Row::Scan => scan(reader, model, random)?,
-            row => {
-                let lookups = Lookups::new(model, present, LOOKUPS_PER_STEP, random);
-                let seconds = match row {
-                    Row::GetAbsent | Row::GetPresent => lookups.get_each(reader)?,
-                    _ => lookups.get_in_groups(reader)?,
-                };
-                (seconds, LOOKUPS_PER_STEP)
-            }
-        };
+        let (step_seconds, step_operations) = step(round.row, count, reader, model, random)?;
         seconds += step_seconds;
         operations += step_operations;
+    }
+    if round.row == Row::EmptyRange {
+        check_filled_ranges(reader, model, random)?;
     }
     Ok(per_operation(seconds, operations))
 }
 
-fn seek(reader: &mut impl Reader, model: &Model, random: &mut SmallRng) -> Result<(f64, usize)> {
-    let starts = (0..SEEKS_PER_STEP).map(|_| model.shape.code(random.random_range(0..model.ids)));
-    let (seconds, _) = scan_from(reader, model, starts, ENTRIES_PER_SEEK)?;
-    Ok((seconds, SEEKS_PER_STEP))
+/// Makes `count` reads of a row, or one scan, and returns the seconds taken and the units of work.
+pub fn step(
+    row: Row,
+    count: usize,
+    reader: &mut impl Reader,
+    model: &Model,
+    random: &mut SmallRng,
+) -> Result<(f64, usize)> {
+    use Row::*;
+    let seconds = match row {
+        Scan | ColdScan => return scan(reader, model, random),
+        Seek | ColdSeek | Seek10 => {
+            let starts = (0..count).map(|_| model.shape.code(random.random_range(0..model.ids)));
+            scan_from(reader, model, starts, if row == Seek10 { 10 } else { 100 })?.0
+        }
+        EmptyRange | ColdEmptyRange => scan_empty_ranges(reader, model, count, random)?,
+        LastBefore => find_last_before(reader, model, count, random)?,
+        _ => {
+            let present = !matches!(row, GetAbsent | MultiGetAbsent | ColdMultiGetAbsent);
+            Lookups::new(model, present, count, random).get_as(row, reader)?
+        }
+    };
+    Ok((seconds, count))
 }
 
 fn scan(reader: &mut impl Reader, model: &Model, random: &mut SmallRng) -> Result<(f64, usize)> {
-    let position = random.random_range(0..=model.loaded.len().saturating_sub(MAX_SCAN_ENTRIES));
-    scan_from(reader, model, [model.loaded[position]], MAX_SCAN_ENTRIES)
+    let position = random.random_range(0..=model.loaded().len().saturating_sub(MAX_SCAN_ENTRIES));
+    scan_from(reader, model, [model.loaded()[position]], MAX_SCAN_ENTRIES)
+}
+
+/// Asks for all the keys of IDs that were never written.
+fn scan_empty_ranges(
+    reader: &mut impl Reader,
+    model: &Model,
+    count: usize,
+    random: &mut SmallRng,
+) -> Result<f64> {
+    let draw = |_| model.shape.range_of_id(model.shape.absent_code(random.random()));
+    let ranges: Vec<_> = (0..count).map(draw).collect();
+    checked(Digest::default(), |digest| {
+        ranges.iter().try_for_each(|[low, high]| {
+            reader.scan_range(low, high, |(key, value)| digest.entry(key, value))
+        })
+    })
+}
+
+/// Asks for the keys of IDs that were written. An engine that called every range empty would pass
+/// the timed rounds, so this follows them.
+pub fn check_filled_ranges(
+    reader: &mut impl Reader,
+    model: &Model,
+    random: &mut SmallRng,
+) -> Result<()> {
+    for _ in 0..SEEKS_PER_STEP {
+        let code = model.shape.code(random.random_range(0..model.ids));
+        let ([low, high], wanted) = (model.shape.range_of_id(code), model.shape.key(code));
+        let mut found = None;
+        reader.scan_range(&low, &high, |(key, value)| {
+            if key == wanted {
+                found = Some(value.to_vec());
+            }
+        })?;
+        ensure!(found.as_deref() == model.get(code), "wrong answer: a range lacked an entry");
+    }
+    Ok(())
+}
+
+/// Finds the entry that precedes each of `count` absent keys.
+fn find_last_before(
+    reader: &mut impl Reader,
+    model: &Model,
+    count: usize,
+    random: &mut SmallRng,
+) -> Result<f64> {
+    let (mut ends, mut expected) = (Keys::new(model.shape), Digest::default());
+    for _ in 0..count {
+        let end = model.shape.absent_code(random.random());
+        ends.push(end);
+        if let Some((code, value)) = model.last_before(end) {
+            expected.entry(&model.shape.key(code), value);
+        }
+    }
+    checked(expected, |digest| {
+        ends.iter()
+            .try_for_each(|end| reader.last_before(end, |(key, value)| digest.entry(key, value)))
+    })
 }
 
 /// Reads up to `limit` entries from each start, and returns the seconds taken and entries read.

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
-use super::{Round, load};
+use super::{Round, disk, load};
 use crate::engines::{Engine, Pair, Reader};
 use crate::model::Model;
 use crate::plan::{self, Contender, Row, Setup};
@@ -75,10 +75,26 @@ impl Reader for &Map {
         }
         Ok(())
     }
+
+    fn scan_range(&mut self, low: &[u8], high: &[u8], mut visit: impl FnMut(Pair)) -> Result<()> {
+        let count = self.entries.lock().unwrap().range(low.to_vec()..high.to_vec()).count();
+        self.scan(low, count, &mut visit)
+    }
+
+    fn last_before(&mut self, end: &[u8], visit: impl FnOnce(Pair)) -> Result<()> {
+        let entries = self.entries.lock().unwrap();
+        let skipped = usize::from(self.fault == Fault::WrongKeys);
+        if let Some((key, value)) = entries.range(..end.to_vec()).nth_back(skipped) {
+            visit((key, &self.serve(value)));
+        }
+        Ok(())
+    }
 }
 
+const SETUP: Setup = Setup { entries: 2000, ..Setup::PLAIN };
+
 fn loaded(fault: Fault) -> (Map, Model) {
-    let mut model = Model::new(&Setup { entries: 2000, ..Setup::PLAIN });
+    let mut model = Model::new(&SETUP);
     let (map, _) = load::load(|| Ok(Map::default()), &model, Row::LoadBatches).unwrap();
     load::remove_ranges(&map, &mut model, 10).unwrap();
     (Map { fault, ..map }, model)
@@ -89,7 +105,10 @@ fn caught(fault: Fault, rows: &[Row]) -> Vec<Row> {
     let fails = |&row: &Row| {
         let (map, mut model) = loaded(fault);
         let round = Round { row, state: None, seed: 1, seconds: 0.004 };
-        let error = worker::run_on_open_store(&map, &mut model, &round).err();
+        let error = match row.reaches_disk() {
+            true => disk::read(&map, &mut model, &SETUP, &round).err(),
+            false => worker::run_on_open_store(&map, &mut model, &round).err(),
+        };
         error.inspect(|error| assert!(error.to_string().starts_with("wrong answer"))).is_some()
     };
     rows.iter().copied().filter(fails).collect()
@@ -97,14 +116,27 @@ fn caught(fault: Fault, rows: &[Row]) -> Vec<Row> {
 
 #[test]
 fn every_row_passes_a_right_store_and_catches_wrong_keys() {
-    let rows = plan::rows(|row| row < Row::Reopen && !row.is_load());
+    let on_open_store = |row: Row| match row {
+        Row::ColdVerify | Row::ColdCompact => false,
+        _ => row.reaches_disk() || (row < Row::Reopen && !row.is_load()),
+    };
+    let rows = plan::rows(on_open_store);
     assert_eq!(caught(Fault::None, &rows), []);
     assert_eq!(caught(Fault::WrongKeys, &rows), rows);
 }
 
 #[test]
 fn wrong_values_are_caught() {
-    let rows = [Row::GetPresent, Row::MultiGetPresent, Row::Seek, Row::Scan, Row::InsertIfAbsent];
+    let rows = [
+        Row::GetPresent,
+        Row::MultiGetPresent,
+        Row::Seek,
+        Row::EmptyRange,
+        Row::LastBefore,
+        Row::Scan,
+        Row::InsertIfAbsent,
+        Row::SkewedBatches,
+    ];
     assert_eq!(caught(Fault::WrongValues, &rows), rows);
 }
 

@@ -55,7 +55,7 @@ const WRITES: [Metric; 3] = [Metric::WriteP50, Metric::WriteP99, Metric::WriteP9
 
 /// Runs `work` on each input in its own thread. Returns the seconds from their common start to
 /// the last one's end, and the results.
-fn together<I: Sync, T: Send>(
+pub fn together<I: Sync, T: Send>(
     inputs: &[I],
     work: impl Fn(&I) -> Result<T> + Sync,
 ) -> Result<(f64, Vec<T>)> {
