@@ -37,6 +37,9 @@ struct Arguments {
     /// Measure the range filter instead, by default on 5 million keys
     #[arg(long, conflicts_with = "only")]
     ranges: bool,
+    /// Measure only the range rows whose names contain this, such as "digests" or "integers"
+    #[arg(long, value_name = "TEXT", requires = "ranges")]
+    shape: Vec<String>,
     /// A list of words, one a line, to measure the range filter on too
     #[arg(long, value_name = "FILE", requires = "ranges")]
     words: Option<PathBuf>,
@@ -69,7 +72,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         arguments.keys.iter().map(|keys| Plan { keys: keys.get(), queries, rounds }).collect()
     };
     if arguments.ranges {
-        return plans.into_iter().try_for_each(|plan| range::run(plan, arguments.words.as_deref()));
+        let (shapes, words) = (&arguments.shape, arguments.words.as_deref());
+        return plans.into_iter().try_for_each(|plan| range::run(plan, shapes, words));
     }
     let wanted = |name| arguments.only.is_empty() || arguments.only.iter().any(|only| only == name);
 
@@ -84,7 +88,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         report::print(plan, &rows);
         if arguments.smoke && arguments.only.is_empty() {
-            range::run(plan, None)?;
+            range::run(plan, &[], None)?;
         }
     }
     Ok(())

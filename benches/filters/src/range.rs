@@ -51,21 +51,23 @@ fn percent(maybes: usize, queries: usize) -> String {
     format!("{:.2}%", 100.0 * maybes as f64 / queries as f64)
 }
 
-/// Prints the tables. `words` is a file of one word a line, which adds a row.
-pub fn run(plan: Plan, words: Option<&Path>) -> Result<(), Box<dyn Error>> {
+/// Prints the rows whose names contain one of `shapes`, or all if there are none. `words` is a file
+/// of one word a line, which adds a row.
+pub fn run(plan: Plan, shapes: &[String], words: Option<&Path>) -> Result<(), Box<dyn Error>> {
+    let is_wanted = |name: &str| shapes.is_empty() || shapes.iter().any(|it| name.contains(it));
     let words = words.map(read_words).transpose()?;
     println!("\n## Ranges over {} keys\n\nNanoseconds: medians of {}.\n", plan.keys, plan.rounds);
     println!(
         "| keys and query | bits per key | false positives | build | query \
          | 5 runs: false positives | in turn | staged |\n|---|---|---|---|---|---|---|---|"
     );
-    for (name, make) in RECIPES {
+    for (name, make) in RECIPES.into_iter().filter(|(name, _)| is_wanted(name)) {
         print_set(plan, name, &make(plan.keys));
     }
     if let Some(set) = words {
         print_set(plan, &format!("{} words, an absent word as a prefix", set.keys.len()), &set);
     }
-    print_integers(plan)
+    if is_wanted("integers") { print_integers(plan) } else { Ok(()) }
 }
 
 /// Stores nine words in ten, and asks for the others.

@@ -13,6 +13,8 @@ const STRETCH_KEYS: usize = 4096;
 const MIN_BITS_PER_KEY: f64 = 4.0;
 /// What a filter may spend beyond its budget, so that one of a few keys is still of use.
 const ALLOWANCE_BITS: f64 = 512.0;
+/// The most that a stretch passes on. More would only make grids finer than needed, and slower.
+const MAX_SPARE_BITS: f64 = 4.0 * STRETCH_KEYS as f64;
 
 /// Takes keys in ascending order. Made by [`RangeFilter::builder`].
 ///
@@ -100,7 +102,7 @@ impl RangeFilterBuilder {
             );
         }
         let spent = 8 * (self.segments.len() - start + pieces.len() * index::ENTRY_BYTES);
-        self.spare_bits = (budget - spent as f64).min(self.bits_per_key * STRETCH_KEYS as f64);
+        self.spare_bits = (budget - spent as f64).min(MAX_SPARE_BITS);
         self.stretch.drain(count);
     }
 

@@ -139,6 +139,27 @@ pub(super) struct Grid<'a> {
     pub shortest_tail: u8,
 }
 
+const BATCH_COLUMNS: usize = 4;
+
+/// Some columns of a grid as tables, for numbering many tails.
+pub(super) struct Batch {
+    /// The last column comes first.
+    pub columns: [usize; BATCH_COLUMNS],
+    /// What each byte in each column adds to a tail's number, modulo 2^32.
+    values: [[u32; 256]; BATCH_COLUMNS],
+}
+
+impl Batch {
+    /// What the columns add for the tail that is the first `len` of `bytes`.
+    #[inline(always)]
+    pub fn value(&self, bytes: &[u8; MAX_COLUMNS], len: usize) -> u32 {
+        self.columns.iter().zip(&self.values).fold(0, |sum, (&at, values)| {
+            let byte = std::hint::select_unpredictable(at < len, bytes[at % MAX_COLUMNS], 0);
+            sum.wrapping_add(values[usize::from(byte)])
+        })
+    }
+}
+
 /// The digits of the first few columns, and the number that they make.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Digits {
@@ -163,25 +184,32 @@ impl Grid<'_> {
         self.start(Digits::default(), tail)
     }
 
-    /// Calls `add` for each column that varies, with what each byte there adds to a tail's number,
-    /// modulo 2^32.
+    /// Calls `add` with the columns that vary, a few at a time.
     #[inline(always)]
-    pub fn for_each_column(self, mut add: impl FnMut(usize, &[u32; 256])) {
-        let (mut weight, mut table) = (1u32, [0; 256]);
+    pub fn for_each_batch(self, mut add: impl FnMut(&Batch)) {
+        const EMPTY: Batch =
+            Batch { columns: [0; BATCH_COLUMNS], values: [[0; 256]; BATCH_COLUMNS] };
+        let (mut batch, mut filled, mut weight) = (EMPTY, 0, 1u32);
         for (at, alphabet) in self.alphabets.iter().map(|&it| Alphabet::from(it)).enumerate().rev()
         {
             let is_last = at + 1 == self.alphabets.len();
             let radix = if is_last { self.parts } else { alphabet.radix() as u32 };
-            if radix > 1 {
-                for byte in alphabet.min..=alphabet.max {
-                    let digit = alphabet.rank(byte).into();
-                    let digit = if is_last { self.part(digit) } else { digit };
-                    table[usize::from(byte)] = weight.wrapping_mul(digit as u32);
-                }
-                add(at, &table);
-                weight = weight.wrapping_mul(radix);
+            if radix == 1 {
+                continue;
             }
+            if filled == BATCH_COLUMNS {
+                add(&batch);
+                (batch, filled) = (EMPTY, 0);
+            }
+            batch.columns[filled] = at;
+            for byte in alphabet.min..=alphabet.max {
+                let digit = alphabet.rank(byte).into();
+                let digit = if is_last { self.part(digit) } else { digit };
+                batch.values[filled][usize::from(byte)] = weight.wrapping_mul(digit as u32);
+            }
+            (filled, weight) = (filled + 1, weight.wrapping_mul(radix));
         }
+        add(&batch);
     }
 
     /// Goes on from `digits` through `tail`, for as long as its bytes are in the alphabets.

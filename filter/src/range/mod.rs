@@ -90,12 +90,12 @@ impl RangeFilter {
 
     /// Whether a key may lie between `low` and `high`. `false` is certain.
     pub fn may_contain_range(&self, low: Bound<&[u8]>, high: Bound<&[u8]>) -> bool {
-        self.locate(low, high).may_contain()
+        self.locate(low, high).answer_now()
     }
 
     /// Whether a key may start with `prefix`. `false` is certain.
     pub fn may_contain_prefix(&self, prefix: &[u8]) -> bool {
-        self.locate_prefix(prefix).may_contain()
+        self.locate_prefix(prefix).answer_now()
     }
 
     /// The first step of [`may_contain_range`](Self::may_contain_range). It reads only the index
@@ -185,6 +185,12 @@ enum Step<'a> {
 impl RangeProbe<'_> {
     fn known(answer: bool) -> Self {
         Self(Step::Known(answer))
+    }
+
+    /// Even with nothing else to do meanwhile, prefetching overlaps the search's own two misses.
+    fn answer_now(&self) -> bool {
+        self.prefetch();
+        self.may_contain()
     }
 
     /// Starts loading what [`may_contain`](Self::may_contain) will read.

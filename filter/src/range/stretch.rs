@@ -100,12 +100,23 @@ impl Stretch {
         shared_len(self.key(keys.start), self.key(keys.end - 1))
     }
 
+    /// The length of each key's tail, and a fixed number of bytes that start with the tail.
+    #[inline(always)]
+    fn windows(
+        &self,
+        keys: &Range<usize>,
+        prefix_len: usize,
+    ) -> impl Iterator<Item = (usize, &[u8; MAX_COLUMNS])> + use<'_> {
+        let bytes = &self.bytes[prefix_len..];
+        self.starts[keys.start..=keys.end].array_windows().map(move |&[start, end]| {
+            let window = &bytes[start as usize..start as usize + MAX_COLUMNS];
+            ((end - start) as usize - prefix_len, window.first_chunk().expect("a whole window"))
+        })
+    }
+
     fn piece(&self, keys: Range<usize>) -> Piece {
         let prefix_len = self.prefix_len(&keys);
-        let windows = self.starts[keys.start..=keys.end].windows(2).map(|ends| {
-            let (start, end) = (ends[0] as usize + prefix_len, ends[1] as usize);
-            (end - start, self.bytes[start..].first_chunk().expect("padding after the keys"))
-        });
+        let windows = self.windows(&keys, prefix_len);
         let columns = Kernel::best().run(
             #[inline(always)]
             |_| Columns::of(windows),
@@ -124,20 +135,18 @@ impl Stretch {
     pub fn number_keys(&self, piece: &Piece, grid: Grid, numbers: &mut Vec<u32>) {
         numbers.clear();
         numbers.resize(piece.keys.len(), 0);
-        let (starts, ends) =
-            (&self.starts[piece.keys.start..], &self.starts[piece.keys.start + 1..]);
-        grid.for_each_column(
+        grid.for_each_batch(
             #[inline(always)]
-            |column, table| {
-                let (at, keys) = (piece.prefix_len + column, numbers.iter_mut().zip(starts));
-                let bytes = &self.bytes[at..];
-                let value = |start: u32| table[usize::from(bytes[start as usize])];
-                if column < usize::from(grid.shortest_tail) {
-                    keys.for_each(|(number, &start)| *number = number.wrapping_add(value(start)));
+            |batch| {
+                let keys = numbers.iter_mut().zip(self.windows(&piece.keys, piece.prefix_len));
+                // If every tail reaches these columns, the loop need not look at lengths.
+                if batch.columns[0] < usize::from(grid.shortest_tail) {
+                    for (number, (_, bytes)) in keys {
+                        *number = number.wrapping_add(batch.value(bytes, usize::MAX));
+                    }
                 } else {
-                    for ((number, &start), &end) in keys.zip(ends) {
-                        let is_reached = u32::from(at < (end - start) as usize);
-                        *number = number.wrapping_add(value(start) * is_reached);
+                    for (number, (len, bytes)) in keys {
+                        *number = number.wrapping_add(batch.value(bytes, len));
                     }
                 }
             },
@@ -229,12 +238,22 @@ impl Cutter<'_> {
         let mut end = keys.end;
         while end - keys.start >= self.min_keys {
             let shared = &self.stretch.shared[keys.start + 1..end];
-            let start = keys.start
-                + shared.iter().rposition(|&len| len == prefix_len).map_or(0, |at| at + 1);
+            let start = keys.start + len_through_last(shared, prefix_len);
             if end - start >= self.min_keys {
                 groups.push(start..end);
             }
             end = start;
         }
     }
+}
+
+/// The length of `bytes` up to and including the last `byte`, or 0 if there is none.
+fn len_through_last(mut bytes: &[u8], byte: u8) -> usize {
+    // With no early exit, each chunk is one vector comparison.
+    while let Some((rest, chunk)) = bytes.split_last_chunk::<16>()
+        && !chunk.iter().fold(false, |found, &other| found | (other == byte))
+    {
+        bytes = rest;
+    }
+    bytes.iter().rposition(|&other| other == byte).map_or(0, |at| at + 1)
 }
