@@ -1,5 +1,6 @@
 //! RocksDB, tuned for point reads, in three configurations: with a HyperClockCache, with that and
-//! `async_io`, and with its tables mapped. The first two read batches through io_uring.
+//! `async_io`, and with its tables mapped. The first two read batches through io_uring: the
+//! crate's `io-uring` feature builds it in, and defines the `RocksDbIOUringEnable` that turns it on.
 
 use std::path::Path;
 
@@ -15,14 +16,6 @@ use rocksdb::{
 use super::{Engine, Pair, Reader, TableSizes};
 use crate::os;
 use crate::plan::{Contender, Setup};
-
-/// RocksDB uses io_uring only if the program has a function of this name that returns true.
-#[allow(unsafe_code)]
-// SAFETY: RocksDB only declares this symbol, with this signature, and nothing else defines it.
-#[unsafe(no_mangle)]
-extern "C" fn RocksDbIOUringEnable() -> bool {
-    true
-}
 
 /// An open RocksDB database.
 pub struct Rocksdb {
