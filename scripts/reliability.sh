@@ -23,7 +23,7 @@ stage_full-disk() {
     # shellcheck disable=SC2016
     unshare --map-root-user --mount \
         sh -c 'mount -t tmpfs -o size=32m tmpfs "$SKIPSTONE_SMALL_DISK" && exec "$@"' sh \
-        "${faults[@]}" -- --ignored a_real_file_system
+        "${faults[@]}" -- --ignored --test-threads 1 a_real_file_system
 }
 
 stage_loom() {

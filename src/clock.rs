@@ -6,8 +6,7 @@ use std::time::{Duration, SystemTime};
 
 /// Tells the store the time. Give one to [`Builder::clock`](crate::Builder::clock) to test expiry.
 ///
-/// The store's time never runs back. If this clock is more than a day behind it, the store counts
-/// on by itself.
+/// The store follows it, except that it waits out a step back of up to ten seconds.
 pub trait Clock: Send + Sync + 'static {
     /// Milliseconds since the Unix epoch.
     fn now_ms(&self) -> u64;
@@ -33,6 +32,11 @@ impl ManualClock {
     pub fn advance(&self, by: Duration) {
         self.0.fetch_add(millis(by), Relaxed);
     }
+
+    /// Sets the clock, forward or back, to so long after the epoch.
+    pub fn set(&self, since_epoch: Duration) {
+        self.0.store(millis(since_epoch), Relaxed);
+    }
 }
 
 impl Clock for ManualClock {
@@ -46,16 +50,18 @@ pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
-/// A clock that is behind by up to a day is waited for, which ends no key's life early.
-const MAX_STANDSTILL_MS: u64 = 24 * 60 * 60 * 1000;
+/// The largest step back that is waited out. Clocks make such steps when they are adjusted. A larger
+/// one means that one of the two times was wrong, and the later reading is the better guess.
+const MAX_HELD_STEP_MS: u64 = 10_000;
 
-/// A clock held to never run back, so that an expired key stays expired.
-pub(crate) struct SteadyClock {
+/// The store's time: that of its [`Clock`], but standing still through a small step back, so that
+/// a key that has just expired does not return.
+pub(crate) struct StoreClock {
     clock: Arc<dyn Clock>,
     latest_ms: AtomicU64,
 }
 
-impl SteadyClock {
+impl StoreClock {
     pub fn new(clock: Arc<dyn Clock>) -> Self {
         Self { clock, latest_ms: AtomicU64::new(0) }
     }
@@ -64,28 +70,22 @@ impl SteadyClock {
         self.clock.clone()
     }
 
+    /// Notes a time that the store showed before it was opened.
+    pub fn remember(&self, time_ms: u64) {
+        self.latest_ms.fetch_max(time_ms, Relaxed);
+    }
+
     pub fn now_ms(&self) -> u64 {
-        self.at_least(self.clock.now_ms())
-    }
-
-    /// Moves the time up to `time_ms` if it is behind, and returns it.
-    pub fn at_least(&self, time_ms: u64) -> u64 {
+        let (latest, now) = (self.latest_ms.load(Relaxed), self.clock.now_ms());
         // Readers share this cache line, so it is written only when the millisecond changes.
-        match self.latest_ms.load(Relaxed) {
-            latest if latest >= time_ms => latest,
-            _ => self.latest_ms.fetch_max(time_ms, Relaxed).max(time_ms),
+        if now > latest {
+            self.latest_ms.fetch_max(now, Relaxed).max(now)
+        } else if latest - now <= MAX_HELD_STEP_MS {
+            latest
+        } else {
+            let _ = self.latest_ms.compare_exchange(latest, now, Relaxed, Relaxed);
+            now
         }
-    }
-
-    /// Notes that `elapsed` has passed. While the source is far behind, as after a wrong date was
-    /// put right, only this moves the time on and lets keys expire. Returns whether it did.
-    pub fn keep_pace(&self, elapsed: Duration) -> bool {
-        let latest = self.latest_ms.load(Relaxed);
-        let is_far_behind = latest.saturating_sub(self.clock.now_ms()) > MAX_STANDSTILL_MS;
-        if is_far_behind {
-            self.at_least(latest.saturating_add(millis(elapsed)));
-        }
-        is_far_behind
     }
 
     /// When something written now with this time to live expires.
@@ -100,17 +100,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_small_step_back_is_waited_for_and_a_large_one_is_not() {
-        let (source, second) = (ManualClock::default(), Duration::from_secs(1));
-        let clock = SteadyClock::new(Arc::new(source.clone()));
-        clock.at_least(3_600_000);
-        assert_eq!((clock.keep_pace(second), clock.now_ms()), (false, 3_600_000));
-
-        clock.at_least(100_000_000);
-        assert_eq!((clock.keep_pace(second), clock.now_ms()), (true, 100_001_000));
-
-        // A source that is put forward again adds nothing to its own time.
-        source.advance(100_002 * second);
-        assert_eq!((clock.keep_pace(second), clock.now_ms()), (false, 100_002_000));
+    fn a_small_step_back_is_waited_out_and_a_large_one_is_followed() {
+        let source = ManualClock::default();
+        let clock = StoreClock::new(Arc::new(source.clone()));
+        let shown = [60_000, 50_000, 60_001, 50_000, 50_001].map(|time_ms| {
+            source.set(Duration::from_millis(time_ms));
+            clock.now_ms()
+        });
+        assert_eq!(shown, [60_000, 60_000, 60_001, 50_000, 50_001]);
     }
 }

@@ -17,19 +17,23 @@ impl Count {
     }
 }
 
-/// Whether something happened in each of one thread's last few tries.
+/// Predicts whether a thread's next lookup will hit, from its last two, as a CPU predicts a branch.
 #[derive(Default)]
-pub(crate) struct Habit(AtomicU8);
+pub(crate) struct HitPredictor(AtomicU8);
 
-impl Habit {
+impl HitPredictor {
+    /// Whether either of the last two lookups hit. It starts the next, as a miss until
+    /// [`HitPredictor::note_hit`].
     #[inline]
-    pub fn note(&self, has_happened: bool) {
-        self.0.store(self.0.load(Relaxed) << 1 | u8::from(has_happened), Relaxed);
+    pub fn predict(&self) -> bool {
+        let history = self.0.load(Relaxed);
+        self.0.store(history << 1, Relaxed);
+        history & 0b11 != 0
     }
 
     #[inline]
-    pub fn is_likely(&self) -> bool {
-        self.0.load(Relaxed) & 0b11 != 0
+    pub fn note_hit(&self) {
+        self.0.store(self.0.load(Relaxed) | 1, Relaxed);
     }
 }
 
@@ -57,8 +61,8 @@ pub(crate) struct PartitionCounts {
     pub false_seeks: Count,
     pub seeks_saved: Count,
     pub tables_skipped_by_prefix: Count,
-    pub ended_in_memtable: Habit,
-    pub ended_in_table: Habit,
+    pub memtable_hits: HitPredictor,
+    pub table_hits: HitPredictor,
 }
 
 /// What happened in a run since it was written or the store was opened.

@@ -51,8 +51,8 @@ pub enum Error {
         source: Arc<io::Error>,
     },
 
-    /// Reopen the store to write again. A sync failed, so only recovery can tell what the disk
-    /// holds. Reads go on, and the write that met this may or may not be there after reopening.
+    /// Reopen the store to write again. A sync failed or the store's files were replaced, so only
+    /// recovery can tell what the disk holds. Reads go on, and the write that met this may or may not be there after reopening.
     #[error("the store takes no more writes until it is reopened: {0}")]
     NeedsReopen(Box<Error>),
 
@@ -82,6 +82,26 @@ pub enum Error {
 impl Error {
     pub(crate) fn damaged(path: &Path, offset: u64, what: impl Into<Box<str>>) -> Self {
         Self::Damaged { path: path.into(), offset, what: what.into() }
+    }
+
+    pub(crate) fn no_store(path: &Path) -> Self {
+        Self::NotFound(format!("there is no store at {}", path.display()))
+    }
+
+    /// The same failure, where it leaves unknown what the disk holds.
+    pub(crate) fn needing_reopen(self) -> Self {
+        Self::NeedsReopen(self.into())
+    }
+
+    /// Whether disk space, file descriptors or memory ran out, which may pass by itself.
+    pub(crate) fn is_shortage(&self) -> bool {
+        use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull};
+        let Self::Io { source, .. } = self else { return false };
+        #[cfg(unix)]
+        if matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+            return true;
+        }
+        matches!(source.kind(), StorageFull | QuotaExceeded | OutOfMemory)
     }
 
     /// A file that the manifest lists must be there, so its absence is damage.
@@ -114,6 +134,10 @@ impl From<Box<skipstone_sstable::Error>> for Error {
     fn from(error: Box<skipstone_sstable::Error>) -> Self {
         use skipstone_sstable::Error as Table;
         match *error {
+            // Some codes have no kind, and would be lost in a new message.
+            Table::Io { path, source, .. } if source.raw_os_error().is_some() => {
+                Self::Io { action: "read", path, source: source.into() }
+            }
             Table::Io { path, offset, source } => {
                 let source = io::Error::new(source.kind(), format!("at offset {offset}: {source}"));
                 Self::Io { action: "read", path, source: source.into() }

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use skipstone_shard::Routing;
 pub use skipstone_sstable::Table;
 
-use crate::directory::{Access, Directory, LOG, TableName};
+use crate::catalog::{Catalog, OpenTables};
+use crate::engine::follow::{beside_writer, replay_logs};
 use crate::error::{Error, IoContext, Result};
+use crate::fs::directory::{Directory, LOG, TABLE};
+use crate::fs::table_files::{Access, TableFiles};
 use crate::fs::{FileSystem, RealFs};
-use crate::lifecycle::open::beside_writer;
+use crate::manifest::{KeyspaceEntry, Manifest, StoredManifest, TableEntry};
 use crate::options::KeyspaceConfig;
-use crate::version::manifest::{KeyspaceEntry, Manifest};
-use crate::write::replay::replay;
 
 /// What a store's manifest lists.
 #[derive(Debug)]
@@ -39,7 +40,7 @@ pub struct KeyspaceListing {
     pub routing: Routing,
     /// Its tables: by partition, then newest run first, then in key order.
     pub tables: Vec<TableListing>,
-    /// Its flushed range deletes, oldest first.
+    /// Its flushed range tombstones, oldest first.
     pub range_deletes: Vec<RangeDeleteListing>,
 }
 
@@ -59,7 +60,7 @@ pub struct TableListing {
     pub table: Result<Table>,
 }
 
-/// Deletes the versions older than `seq` of the keys from `low` up to but not including `high`.
+/// A range tombstone. It deletes the versions older than `seq` of the keys from `low` up to but not including `high`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RangeDeleteListing {
@@ -93,7 +94,7 @@ pub fn open_table(path: impl AsRef<Path>) -> Result<Table> {
 
 /// Reads the manifest of the store at `path`, and opens each table that it can.
 pub fn list(path: impl AsRef<Path>) -> Result<Listing> {
-    list_in(&read_only(path.as_ref(), Access::new(Arc::new(RealFs))))
+    list_in(&read_only(path.as_ref(), Access::new(Arc::new(RealFs)))?)
 }
 
 /// Checks every byte of the store at `path`: its manifest, logs and tables, and that each key
@@ -102,20 +103,28 @@ pub fn verify(path: impl AsRef<Path>) -> Result<Verification> {
     verify_with(path.as_ref(), Access::new(Arc::new(RealFs)))
 }
 
-fn read_only(path: &Path, access: Access) -> Arc<Directory> {
-    Directory::new(path, Access { read_only: true, ..access }, 0)
+fn read_only(path: &Path, access: Access) -> Result<Arc<TableFiles>> {
+    Ok(TableFiles::new(
+        Directory::open(&access.fs, path)?,
+        Access { is_read_only: true, ..access },
+        0,
+    ))
 }
 
 pub(crate) fn verify_with(path: &Path, access: Access) -> Result<Verification> {
-    let (directory, mut found) = (read_only(path, access), Verification::default());
-    let listing = match list_in(&directory) {
+    let (files, mut found) = (read_only(path, access)?, Verification::default());
+    let listing = match list_in(&files) {
         Err(error @ Error::Damaged { .. }) => {
             return Ok(Verification { problems: vec![error], ..found });
         }
         listing => listing?,
     };
-    let check_logs = |manifest: &Manifest| replay(&directory, manifest, 0);
-    found.problems.extend(beside_writer(&directory, check_logs).err());
+    let check_logs = |stored: &StoredManifest| {
+        found.problems.clone_from(&stored.problems);
+        replay_logs(&files.directory, &stored.manifest, 0)
+    };
+    let log_problem = beside_writer(&files.directory, check_logs).err();
+    found.problems.extend(log_problem);
     for listed in listing.keyspaces.into_iter().flat_map(|keyspace| keyspace.tables) {
         match listed.table.and_then(|table| Ok(table.verify().map(|()| table)?)) {
             Ok(table) => {
@@ -129,52 +138,62 @@ pub(crate) fn verify_with(path: &Path, access: Access) -> Result<Verification> {
     Ok(found)
 }
 
-fn list_in(directory: &Arc<Directory>) -> Result<Listing> {
-    loop {
-        let manifest = Manifest::read_existing(directory)?;
-        let keyspaces: Vec<_> =
-            manifest.keyspaces.iter().map(|entry| list_keyspace(directory, entry)).collect();
-        let are_all_open = keyspaces
-            .iter()
-            .flat_map(|keyspace| &keyspace.tables)
-            .all(|listed| listed.table.is_ok());
-        // A table may be missing only because a writer has just compacted it away.
-        if are_all_open || Manifest::read_existing(directory)?.encode() == manifest.encode() {
-            let logs =
-                manifest.logs.iter().map(|log| directory.file_path(log.number, LOG)).collect();
-            return Ok(Listing { keyspaces, logs });
-        }
+fn list_in(files: &Arc<TableFiles>) -> Result<Listing> {
+    let (directory, mut tables, mut listing) =
+        (&*files.directory, OpenTables::new(files, &Catalog::default()), None);
+    // A table may be missing only because a writer has just compacted it away, so that is tried
+    // again. If it stays missing, the listing says so.
+    let tried = beside_writer(directory, |stored| {
+        let latest = listing.insert(list_manifest(directory, &stored.manifest, &mut tables));
+        let listed = latest.keyspaces.iter().flat_map(|keyspace| &keyspace.tables);
+        listed.filter_map(|each| each.table.as_ref().err().cloned()).next().map_or(Ok(()), Err)
+    });
+    listing.ok_or_else(|| tried.expect_err("a try that succeeds makes a listing"))
+}
+
+fn list_manifest(directory: &Directory, manifest: &Manifest, tables: &mut OpenTables) -> Listing {
+    Listing {
+        keyspaces: manifest
+            .keyspaces
+            .values()
+            .map(|entry| list_keyspace(directory, entry, tables))
+            .collect(),
+        logs: manifest.logs.iter().map(|log| directory.file_path(log.number, LOG)).collect(),
     }
 }
 
-fn list_keyspace(directory: &Arc<Directory>, entry: &KeyspaceEntry) -> KeyspaceListing {
+fn list_keyspace(
+    directory: &Directory,
+    entry: &KeyspaceEntry,
+    open: &mut OpenTables,
+) -> KeyspaceListing {
     let mut tables = Vec::new();
-    for (partition, runs) in entry.partitions.iter().enumerate() {
-        for (level, run) in runs.iter().rev().enumerate() {
-            tables.extend(run.iter().map(|listed| {
-                let name = TableName::new(directory, listed.file, true);
-                TableListing {
-                    path: name.path(),
-                    partition,
-                    level,
-                    base_seq: listed.base_seq,
-                    table: directory.open_table(name),
-                }
-            }));
+    for (partition, runs) in entry.runs().into_iter().enumerate() {
+        for (level, run) in runs.into_values().rev().enumerate() {
+            let list = |listed: &TableEntry| TableListing {
+                path: directory.file_path(listed.file.number, TABLE),
+                partition,
+                level,
+                base_seq: listed.base_seq,
+                table: open.open(listed).map(|stored| (*stored.table).clone()),
+            };
+            let mut run: Vec<_> = run.into_iter().map(list).collect();
+            run.sort_by_cached_key(|listed| {
+                listed.table.as_ref().ok().map(|table| table.properties().min_key.clone())
+            });
+            tables.append(&mut run);
         }
     }
-    let deletes = entry.range_deletes.iter().cloned();
+    let range_deletes = entry.range_tombstones().map(|each| RangeDeleteListing {
+        low: each.range.low,
+        high: each.range.high,
+        seq: each.seq,
+    });
     KeyspaceListing {
-        name: entry.name.clone(),
-        config: entry.config.clone(),
-        routing: entry.routing.clone(),
+        name: entry.settings.name.clone(),
+        config: entry.settings.config.clone(),
+        routing: entry.settings.routing.clone(),
         tables,
-        range_deletes: deletes
-            .map(|delete| RangeDeleteListing {
-                low: delete.range.low,
-                high: delete.range.high,
-                seq: delete.seq,
-            })
-            .collect(),
+        range_deletes: range_deletes.collect(),
     }
 }

@@ -1,4 +1,7 @@
-//! Ranges of keys, and sorting and searching keys by their heads (see [`skipstone_sstable::key`]).
+//! Ranges of keys, and sorting and searching keys by their heads.
+//!
+//! A key's *head* is the eight bytes after the prefix that all keys in question share, held as an
+//! integer. Most comparisons end there (see [`skipstone_sstable::key`]).
 
 use std::ops::Bound;
 

@@ -19,52 +19,63 @@
 //! Start at [`Db`] and [`Keyspace`].
 #![deny(clippy::disallowed_methods)]
 
-// Each module uses only those after it.
-mod api; // What users call.
+// The modules, from the top of the store to the bottom. Each uses only those after it.
+// `docs/tour.md` explains the design, and suggests an order for reading.
+mod api; // The handles that users call.
 pub mod inspect; // Reading a store's files without opening it.
 
-mod lifecycle; // Opening, background threads and closing.
+mod bulk; // Bulk loads, resharding, moving slots and checkpoints.
 
-mod compaction; // From memtables to tables, and from tables to fewer tables.
+mod engine; // Opening and recovery, the background threads, and closing.
 
-mod store; // The shared state: commits, and edits of the catalog.
+mod compaction; // From memtables to tables, and from many runs to fewer.
 
-mod write; // The log, its syncs and its replay.
+mod write; // Committing a batch: the write-ahead log and group commit.
 
-mod read; // Lookups through the skip layer, and merging scans.
+mod store; // The shared state: publishing edits, snapshots, queues and health.
 
-mod version; // Which tables there are, and the manifest.
+mod read; // Lookups, and scans that merge all runs.
 
-mod memtable;
+mod catalog; // Which tables there are, in memory.
 
-// What everything rests on.
+mod manifest; // Which tables there are, on disk.
+
+mod skip; // The skip layer: passing over the tables that cannot hold a key.
+
+mod memtable; // The recent writes, in memory.
+
+mod run; // Tables, and sorted runs of them.
+
+pub mod fs; // The file system, the store's directory and table files.
+
+// Small parts that all of the above rest on.
 mod arguments;
 mod clock;
 mod counters;
-mod directory;
 mod error;
-pub mod fs;
+mod explanation;
+mod ids;
 mod keys;
 pub mod limits;
 mod options;
-mod range_deletes;
+mod range_tombstones;
 mod sync;
 mod value;
 
 pub use api::batch::Batch;
 pub use api::builder::Builder;
 pub use api::db::Db;
-pub use api::explain::{Explanation, FilterAnswer, Outcome, TableVerdict, Verdict};
-pub use api::ingest::{IngestProgress, Ingestion};
+pub use api::ingestion::{IngestProgress, Ingestion};
 pub use api::iter::Iter;
 pub use api::keyspace::Keyspace;
-pub use api::reshard::ReshardReport;
-pub use api::slots::SlotReport;
 pub use api::snapshot::Snapshot;
 pub use api::stats::{LevelStats, MemoryStats, PartitionStats, Stats};
 pub use arguments::{KeyBounds, Pair};
+pub use bulk::reshard::ReshardReport;
+pub use bulk::slots::SlotReport;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use error::{Error, Result};
+pub use explanation::{Explanation, FilterAnswer, Outcome, TableVerdict, Verdict};
 pub use options::{Durability, FilterPolicy, KeyspaceConfig, KeyspaceOptions, ReadMode};
 pub use skipstone_filter::Target;
 pub use skipstone_shard::{self as shard, Routing};

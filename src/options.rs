@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use skipstone_filter::{Kind, Target};
 use skipstone_shard::Routing;
-use skipstone_sstable::{Compression, PrefixRule};
+use skipstone_sstable::{Compression, PrefixRule, WriterOptions};
 
 use crate::error::{Error, Result};
 use crate::limits::{self, MAX_KEY_BYTES, MAX_METADATA_BYTES};
@@ -237,6 +237,14 @@ pub struct KeyspaceConfig {
 }
 
 impl KeyspaceConfig {
+    /// How to write the table with this ID.
+    pub(crate) fn table_options(&self, id: u64) -> WriterOptions {
+        let mut options = WriterOptions::new(id);
+        options.compression = self.compression;
+        options.prefix_rule = self.prefix_filter;
+        options
+    }
+
     #[inline]
     pub(crate) fn check_key(&self, key: &[u8]) -> Result<()> {
         match self.key_length {

@@ -16,8 +16,8 @@ fn samples() -> Vec<Vec<u8>> {
         (options.compression, options.prefix_rule) = (compression, Some(PrefixRule::Fixed(2)));
         let mut writer = Writer::new(Vec::new(), options);
         for number in 0..keys {
-            let expiring = Version { expires_ms: Some(9), ..Version::put(3, b"old") };
-            let versions = [Version::put(300, &value), Version::delete(20), expiring];
+            let expiring = Version::expiring(3, b"old", 9);
+            let versions = [Version::put(300, &value), Version::tombstone(20), expiring];
             let key = format!("{}:common:{number:03}", number / 8);
             writer.add(key.as_bytes(), versions.into_iter().take(1 + number as usize % 3)).unwrap();
         }

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use super::keyspace::Keyspace;
 use crate::arguments::KeyBounds;
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
-use crate::lifecycle::open::OpenStore;
 use crate::options::Durability;
-use crate::store::commit::WriteLock;
-use crate::store::space::Space;
+use crate::store::keyspace::KeyspaceState;
 use crate::write::ops::{Op, Ops};
 
 /// Writes that take effect together and in order, or not at all.
@@ -27,12 +26,13 @@ use crate::write::ops::{Op, Ops};
 /// batch.commit()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[derive(Clone)]
 #[must_use = "a batch does nothing until it is committed"]
 pub struct Batch {
-    store: Arc<OpenStore>,
+    engine: Arc<Engine>,
     ops: Ops,
     /// The keyspaces written to, in order of ID.
-    spaces: Vec<Arc<Space>>,
+    keyspaces: Vec<Arc<KeyspaceState>>,
     /// The keyspace that was last inserted into, and its default time to live.
     last_default_ttl: Option<(u32, Option<Duration>)>,
     durability: Durability,
@@ -40,12 +40,12 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(super) fn new(store: Arc<OpenStore>) -> Self {
-        let durability = store.settings.durability;
+    pub(super) fn new(engine: Arc<Engine>) -> Self {
+        let durability = engine.writer.durability;
         Self {
-            store,
+            engine,
             ops: Ops::default(),
-            spaces: Vec::new(),
+            keyspaces: Vec::new(),
             last_default_ttl: None,
             durability,
             refusal: None,
@@ -55,12 +55,12 @@ impl Batch {
     /// Adds a [`Keyspace::insert`].
     #[inline]
     pub fn insert(&mut self, keyspace: &Keyspace, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        let known = self.last_default_ttl.filter(|&(id, _)| id == keyspace.space.id);
-        let look_up = || (keyspace.space.id, keyspace.space.last_view().version.config.default_ttl);
+        let known = self.last_default_ttl.filter(|&(id, _)| id == keyspace.state.id);
+        let look_up = || (keyspace.state.id, keyspace.state.last_view().layout.config.default_ttl);
         let (_, ttl) = *self.last_default_ttl.insert(known.unwrap_or_else(look_up));
         self.push(
             keyspace,
-            &Op::put(key.as_ref(), value.as_ref(), self.store.clock.expiry_ms(ttl)),
+            &Op::put(key.as_ref(), value.as_ref(), self.engine.store.clock.expiry_ms(ttl)),
         );
     }
 
@@ -74,7 +74,7 @@ impl Batch {
     ) {
         self.push(
             keyspace,
-            &Op::put(key.as_ref(), value.as_ref(), self.store.clock.expiry_ms(Some(ttl))),
+            &Op::put(key.as_ref(), value.as_ref(), self.engine.store.clock.expiry_ms(Some(ttl))),
         );
     }
 
@@ -97,13 +97,13 @@ impl Batch {
         if self.refusal.is_some() {
             return;
         }
-        let space = &keyspace.space;
+        let state = &keyspace.state;
         if let Err(error) =
-            keyspace.check_belongs_to(&self.store).and_then(|()| self.ops.push(space.id, op))
+            keyspace.check_belongs_to(&self.engine).and_then(|()| self.ops.push(state.id, op))
         {
             self.refusal = Some(error);
-        } else if let Err(at) = self.spaces.binary_search_by_key(&space.id, |known| known.id) {
-            self.spaces.insert(at, space.clone());
+        } else if let Err(at) = self.keyspaces.binary_search_by_key(&state.id, |known| known.id) {
+            self.keyspaces.insert(at, state.clone());
         }
     }
 
@@ -123,15 +123,35 @@ impl Batch {
     }
 
     /// The memory that it will take in the memtables: its keys and values, and 56 bytes a write.
-    /// A range delete counts as 512 bytes and three times its bounds.
+    /// A range tombstone counts as 512 bytes and three times its bounds.
     pub fn size_bytes(&self) -> usize {
         self.ops.cost_bytes
     }
 
-    /// Writes the batch.
+    /// Writes the batch. To be able to repeat it after an error, use [`Batch::try_commit`].
     pub fn commit(mut self) -> Result<()> {
-        self.refusal.map_or(Ok(()), Err)?;
-        WriteLock::take(&self.store)?.commit(&mut self.ops, &self.spaces, self.durability)
+        self.try_commit()
+    }
+
+    /// Writes the batch and empties it. After an error it keeps its writes, so that it can be
+    /// committed again once the cause, such as a full disk, is gone.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let db = skipstone::Db::open(&dir)?;
+    /// let mut batch = db.batch();
+    /// batch.insert(&db.keyspace("k")?, "key", "value");
+    /// batch.try_commit().or_else(|_| batch.try_commit())?;
+    /// assert!(batch.is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn try_commit(&mut self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        self.engine.writer.lock()?.commit(&mut self.ops, &self.keyspaces, self.durability)?;
+        self.ops.clear();
+        self.keyspaces.clear();
+        self.last_default_ttl = None;
+        Ok(())
     }
 }
 

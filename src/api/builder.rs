@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::db::Db;
 use crate::clock::{Clock, SystemClock};
-use crate::directory::Access;
+use crate::engine::Opening;
 use crate::error::Result;
+use crate::fs::table_files::Access;
 use crate::fs::{FileSystem, RealFs};
 use crate::inspect::{self, Verification};
-use crate::lifecycle::open::OpenStore;
 use crate::options::{Durability, ReadMode};
-use crate::store::settings::Settings;
+use crate::store::budget::Budget;
 
 /// Opens a store with settings other than the defaults.
 ///
@@ -70,8 +70,8 @@ impl Builder {
         self
     }
 
-    /// How many tables [`ReadMode::Pread`] keeps open. The default is 128. Maps hold no files open,
-    /// and a read-only store in `pread` mode holds them all.
+    /// How many tables are kept open for `pread`: in [`ReadMode::Pread`], or when the process has no
+    /// room to map them. The default is 128. A read-only store in `pread` mode holds them all.
     pub fn max_open_files(mut self, count: usize) -> Self {
         self.access.max_open_files = count.max(1);
         self
@@ -88,7 +88,8 @@ impl Builder {
         Self { clock: Arc::new(clock), ..self }
     }
 
-    /// Opens the store, creating it and its directory if need be.
+    /// Opens the store, creating it and its directory if need be. It refuses the folder of
+    /// another storage engine, such as LevelDB, RocksDB or LMDB.
     pub fn open(self) -> Result<Db> {
         self.open_with(true)
     }
@@ -101,7 +102,7 @@ impl Builder {
     /// Opens the store for reading, even while another process writes to it. It changes no file,
     /// and shows the store as it is now until [`Db::catch_up`] is called.
     pub fn open_read_only(mut self) -> Result<Db> {
-        self.access.read_only = true;
+        self.access.is_read_only = true;
         self.open_with(false)
     }
 
@@ -110,25 +111,10 @@ impl Builder {
         inspect::verify_with(&self.path, self.access)
     }
 
-    /// A builder for another store that reaches the disk and tells the time as `store` does.
-    pub(crate) fn like(store: &OpenStore, path: &Path) -> Self {
-        let access = Access { read_only: false, ..store.directory.access.clone() };
-        let budget_bytes =
-            (store.settings.budget_bytes / 4).max(crate::limits::MIN_MEMORY_BUDGET_BYTES);
-        Self { access, clock: store.clock.source(), ..Self::new(path).memory_budget(budget_bytes) }
-    }
-
-    fn open_with(self, create: bool) -> Result<Db> {
-        let settings = Settings::new(self.durability, self.budget_bytes, self.memtable_bytes)?;
-        Ok(Db {
-            store: Arc::new(OpenStore::open(
-                &self.path,
-                self.access,
-                settings,
-                self.clock,
-                create,
-            )?),
-        })
+    fn open_with(self, may_create: bool) -> Result<Db> {
+        let Self { path, access, clock, durability, budget_bytes, memtable_bytes } = self;
+        let budget = Budget::new(budget_bytes, memtable_bytes)?;
+        Ok(Db { engine: Opening { access, budget, clock, durability, may_create }.open(&path)? })
     }
 }
 

@@ -7,12 +7,10 @@ use super::batch::Batch;
 use super::builder::Builder;
 use super::keyspace::Keyspace;
 use super::snapshot::Snapshot;
-use crate::error::{Error, Result};
-use crate::lifecycle::open::OpenStore;
-use crate::limits::{self, MAX_KEYSPACES, MAX_NAME_BYTES};
-use crate::options::{KeyspaceConfig, KeyspaceOptions};
-use crate::store::commit::WriteLock;
-use crate::version::KeyspaceVersion;
+use crate::bulk::checkpoint::checkpoint;
+use crate::engine::{Engine, snapshot};
+use crate::error::Result;
+use crate::options::KeyspaceOptions;
 
 /// A store: one directory of keyspaces that share a log and a memory budget.
 ///
@@ -31,7 +29,7 @@ use crate::version::KeyspaceVersion;
 /// ```
 #[derive(Clone)]
 pub struct Db {
-    pub(super) store: Arc<OpenStore>,
+    pub(super) engine: Arc<Engine>,
 }
 
 impl Db {
@@ -46,9 +44,10 @@ impl Db {
         Builder::new(path.as_ref())
     }
 
-    /// The store's directory.
+    /// The path that the store was opened by. The store stays with the directory that was there
+    /// then, even if that is renamed or the path is made to lead elsewhere.
     pub fn path(&self) -> &Path {
-        &self.store.directory.path
+        &self.engine.store.directory.path
     }
 
     /// Opens a keyspace with its stored options, or creates it with the default ones.
@@ -56,15 +55,12 @@ impl Db {
         self.keyspace_with(name, KeyspaceOptions::default())
     }
 
-    /// Opens a keyspace, or fails with [`Error::NotFound`] if there is none of that name.
+    /// Opens a keyspace, or fails with [`Error::NotFound`](crate::Error::NotFound) if there is none of that name.
     pub fn existing_keyspace(&self, name: impl AsRef<str>) -> Result<Keyspace> {
-        let name = name.as_ref();
-        let space = self
-            .store
-            .space_named(name)
-            .ok_or_else(|| Error::NotFound(format!("there is no keyspace {name:?}")))?;
-        space.view()?;
-        Ok(Keyspace { store: self.store.clone(), space })
+        Ok(Keyspace {
+            engine: self.engine.clone(),
+            state: self.engine.existing_keyspace(name.as_ref())?,
+        })
     }
 
     /// Opens or creates a keyspace, and stores the options that were set.
@@ -75,45 +71,21 @@ impl Db {
         name: impl AsRef<str>,
         options: KeyspaceOptions,
     ) -> Result<Keyspace> {
-        let (name, routing) = (name.as_ref(), options.initial_routing()?);
-        if self.store.directory.access.read_only {
-            return self.existing_keyspace(name);
-        }
-        if let Ok(keyspace) = self.existing_keyspace(name)
-            && options.applied_to(&keyspace.config())? == keyspace.config()
-        {
-            return Ok(keyspace);
-        }
-        let _no_writes_meanwhile = WriteLock::take(&self.store)?;
-        if let Ok(keyspace) = self.existing_keyspace(name) {
-            return keyspace.configure(&options).map(|()| keyspace);
-        }
-        if name.is_empty() {
-            return Err(Error::InvalidInput("a keyspace's name cannot be empty".into()));
-        }
-        limits::check("a keyspace name", name.len(), MAX_NAME_BYTES)?;
-        let version = KeyspaceVersion::empty(
-            name.into(),
-            options.applied_to(&KeyspaceConfig::default())?,
-            routing,
-        );
-        self.store.publish(|catalog| {
-            if catalog.keyspaces.len() >= MAX_KEYSPACES || catalog.next_keyspace_id == u32::MAX {
-                return Err(Error::InvalidInput(format!(
-                    "a store holds at most {MAX_KEYSPACES} keyspaces"
-                )));
-            }
-            catalog.keyspaces.insert(catalog.next_keyspace_id, version.into());
-            catalog.next_keyspace_id += 1;
-            Ok(())
-        })?;
-        self.existing_keyspace(name)
+        Ok(Keyspace {
+            engine: self.engine.clone(),
+            state: self.engine.keyspace_with(name.as_ref(), &options)?,
+        })
     }
 
     /// The keyspaces' names, sorted.
     pub fn keyspace_names(&self) -> Vec<String> {
-        let mut names: Vec<_> =
-            self.store.spaces().iter().map(|space| space.name.to_string()).collect();
+        let mut names: Vec<_> = self
+            .engine
+            .store
+            .keyspaces()
+            .iter()
+            .map(|keyspace| keyspace.name.to_string())
+            .collect();
         names.sort();
         names
     }
@@ -122,54 +94,51 @@ impl Db {
     ///
     /// Its handles fail from then on, in snapshots too. Scans that are open run to their end.
     pub fn drop_keyspace(&self, name: impl AsRef<str>) -> Result<bool> {
-        let _no_writes_meanwhile = WriteLock::take(&self.store)?;
-        let Some(space) = self.store.space_named(name.as_ref()) else { return Ok(false) };
-        // The drop is durable at once, so all that came before it must be.
-        self.store.sync_through(self.store.sequences.logged())?;
-        self.store.publish(|catalog| Ok(catalog.keyspaces.remove(&space.id).is_some()))
+        self.engine.drop_keyspace(name.as_ref())
     }
 
     /// Starts a batch of writes that will be atomic, across partitions and keyspaces.
     pub fn batch(&self) -> Batch {
-        Batch::new(self.store.clone())
+        Batch::new(self.engine.clone())
     }
 
     /// A view of all keyspaces as they are now, which later writes and expiry don't change.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(&self.store)
+        Snapshot(Arc::new(snapshot::Snapshot::new(&self.engine)))
     }
 
     /// Makes all writes so far durable. Only [buffered](crate::Durability::Buffered) ones need it.
     pub fn sync(&self) -> Result<()> {
-        self.store.work.check()?;
-        self.store.sync_through(self.store.sequences.logged())
+        self.engine.store.health.check()?;
+        self.engine.writer.sync()
     }
 
     /// Writes the memtables of all keyspaces to tables.
     pub fn flush(&self) -> Result<()> {
-        self.store.flush()
+        self.engine.writer.flush()
     }
 
     /// Returns once no flush or compaction is due, or with the failure of one. While compaction is
     /// paused, it waits only for flushes.
     pub fn wait_until_idle(&self) -> Result<()> {
-        self.store.wait_until_idle()
+        self.engine.wait_until_idle()
     }
 
     /// Stops background compaction, and returns once none is running. Flushes go on, so runs pile
     /// up, and writers are not slowed for it. [`Keyspace::compact`] still works.
     pub fn pause_compaction(&self) {
-        self.store.work.set_paused(true);
+        self.engine.store.compactions.set_paused(true);
     }
 
     /// Lets background compaction go on.
     pub fn resume_compaction(&self) {
-        self.store.work.set_paused(false);
+        self.engine.store.compactions.set_paused(false);
     }
 
     /// Brings a [read-only](Builder::open_read_only) store up to its writer's latest write. It
     /// reads the live logs again, so it takes about as long as opening. A writable store is always
-    /// up to date.
+    /// up to date. If the directory's files have been replaced with those of another store or of an
+    /// older copy, it fails with [`Error::Conflict`](crate::Error::Conflict) and shows what it did before.
     ///
     /// ```
     /// # use skipstone::Db;
@@ -183,35 +152,34 @@ impl Db {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn catch_up(&self) -> Result<()> {
-        if self.store.directory.access.read_only { self.store.catch_up() } else { Ok(()) }
+        self.engine.catch_up()
+    }
+
+    /// Makes a store of its own in `path`, which must be new or empty, with every write that had
+    /// returned when the call began. Reads and writes go on meanwhile, and a read-only store can
+    /// make one too.
+    ///
+    /// Tables are hard-linked where the file system allows, which takes no time or space, and
+    /// copied otherwise. For a backup that outlives the disk, give a path on another one.
+    ///
+    /// ```
+    /// # use skipstone::Db;
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = Db::open(dir.path().join("live"))?;
+    /// db.keyspace("k")?.insert("saved", "")?;
+    /// db.checkpoint(dir.path().join("copy"))?;
+    /// let copy = Db::builder(dir.path().join("copy")).open_existing()?;
+    /// assert!(copy.keyspace("k")?.contains_key("saved")?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
+        checkpoint(&self.engine, path.as_ref())
     }
 
     /// Does what dropping the last handle does, and reports any error: syncs all writes, stops the
-    /// background threads and frees the lock. Other handles then fail with [`Error::Closed`].
+    /// background threads and frees the lock. Other handles then fail with [`Error::Closed`](crate::Error::Closed).
     pub fn close(self) -> Result<()> {
-        self.store.close()
-    }
-}
-
-impl Keyspace {
-    /// Stores `options`. The caller holds the write lock.
-    fn configure(&self, options: &KeyspaceOptions) -> Result<()> {
-        let (old, config) = (self.config(), options.applied_to(&self.config())?);
-        if config.key_length != old.key_length {
-            self.store.sync_through(self.store.sequences.logged())?;
-            if self.iter().next_ref().transpose()?.is_some() {
-                let message = format!(
-                    "the key length of {:?} can change only while it is empty",
-                    self.name()
-                );
-                return Err(Error::InvalidInput(message));
-            }
-        }
-        self.store
-            .publish(|catalog| {
-                Ok(catalog.version_mut(self.space.id).map(|version| version.config = config))
-            })
-            .map(drop)
+        self.engine.close()
     }
 }
 

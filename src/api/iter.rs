@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use skipstone_sstable::Direction;
 
+use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::lifecycle::open::OpenStore;
 use crate::read::scan::{Query, Scan};
 use crate::value::{Key, Value};
 
@@ -36,26 +36,74 @@ pub struct Iter {
     has_ended: bool,
     /// Why the scan could not be made, until that has been returned.
     refusal: Option<Box<Error>>,
-    _store: Arc<OpenStore>,
+    /// The end that `next` takes from, and the one that was last taken from.
+    front: Direction,
+    last_taken: Direction,
+    _engine: Arc<Engine>,
 }
 
 type Borrowed<'a> = Option<Result<(&'a [u8], &'a [u8])>>;
 
 impl Iter {
-    pub(super) fn new(store: &Arc<OpenStore>, query: Result<Query>) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, query: Result<Query>) -> Self {
         let (query, refusal) =
             query.map_or_else(|error| (None, Some(error.into())), |query| (Some(query), None));
-        Self { query, ends: [None, None], has_ended: false, refusal, _store: store.clone() }
+        Self {
+            query,
+            ends: [None, None],
+            has_ended: false,
+            refusal,
+            front: Direction::Forward,
+            last_taken: Direction::Forward,
+            _engine: engine.clone(),
+        }
     }
 
     /// As [`Iterator::next`], but lends the key and the value until the next call.
     pub fn next_ref(&mut self) -> Borrowed<'_> {
-        self.advance(Direction::Forward)
+        self.advance(self.front)
     }
 
     /// As [`DoubleEndedIterator::next_back`], but lends the key and the value until the next call.
     pub fn next_back_ref(&mut self) -> Borrowed<'_> {
-        self.advance(Direction::Backward)
+        self.advance(self.back())
+    }
+
+    /// The same scan from its other end. Unlike [`Iterator::rev`], which it stands in for, it keeps
+    /// the methods of an `Iter`.
+    pub fn rev(self) -> Self {
+        Self { front: self.back(), ..self }
+    }
+
+    /// When the entry that was returned last expires, in milliseconds since the Unix epoch, if it does.
+    pub fn expires_ms(&self) -> Option<u64> {
+        let scan = self.ends[usize::from(self.last_taken == Direction::Backward)].as_ref()?;
+        scan.current(self.query.as_ref().filter(|_| !self.has_ended)?)?.1.kind.expires_ms()
+    }
+
+    /// How many entries are left, or the error that the scan meets. [`Iterator::count`] panics with
+    /// that error instead.
+    pub fn try_count(mut self) -> Result<usize> {
+        let mut count = 0;
+        while self.next_ref().transpose()?.is_some() {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// The entry after the next `n`. An error on the way is returned, and not skipped like an entry.
+    fn take_nth(&mut self, n: usize, direction: Direction) -> Option<Result<(Key, Value)>> {
+        for _ in 0..n {
+            if let Err(error) = self.advance(direction)? {
+                return Some(Err(error));
+            }
+        }
+        copied(self.advance(direction))
+    }
+
+    #[inline]
+    fn back(&self) -> Direction {
+        if self.front == Direction::Forward { Direction::Backward } else { Direction::Forward }
     }
 
     #[inline(always)]
@@ -66,7 +114,7 @@ impl Iter {
         let [front, back] = &mut self.ends;
         let (this, other) =
             if direction == Direction::Forward { (front, back) } else { (back, front) };
-        self.has_ended = true;
+        (self.has_ended, self.last_taken) = (true, direction);
         let scan = match this {
             Some(scan) => scan,
             None => match Scan::new(query, direction) {
@@ -103,6 +151,15 @@ impl Iterator for Iter {
         copied(self.next_ref())
     }
 
+    fn nth(&mut self, n: usize) -> Option<Self::Item> {
+        self.take_nth(n, self.front)
+    }
+
+    /// Panics if the scan meets an error, since any number would be wrong. See [`Iter::try_count`].
+    fn count(self) -> usize {
+        self.try_count().unwrap_or_else(|error| panic!("a scan cannot be counted: {error}"))
+    }
+
     fn last(mut self) -> Option<Self::Item> {
         self.next_back()
     }
@@ -112,6 +169,10 @@ impl DoubleEndedIterator for Iter {
     #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
         copied(self.next_back_ref())
+    }
+
+    fn nth_back(&mut self, n: usize) -> Option<Self::Item> {
+        self.take_nth(n, self.back())
     }
 }
 

@@ -1,4 +1,4 @@
-//! A keyspace's reads and plain writes.
+//! A keyspace and its plain writes. Its reads are in [`reads`](super::reads).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +7,15 @@ use skipstone_shard::Routing;
 
 use super::iter::Iter;
 use crate::arguments::KeyBounds;
-use crate::compaction;
+use crate::compaction::compact_fully;
+use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::explanation::Explanation;
 use crate::keys::KeyRange;
-use crate::lifecycle::open::OpenStore;
 use crate::options::KeyspaceConfig;
+use crate::read::Reader;
 use crate::read::scan::Query;
-use crate::store::commit::WriteLock;
-use crate::store::space::Space;
-use crate::value::Value;
+use crate::store::keyspace::KeyspaceState;
 use crate::write::ops::Op;
 
 /// A named, ordered map of bytes to bytes. Any number of threads may read and write it.
@@ -34,76 +34,53 @@ use crate::write::ops::Op;
 /// ```
 #[derive(Clone)]
 pub struct Keyspace {
-    pub(super) store: Arc<OpenStore>,
-    pub(super) space: Arc<Space>,
+    pub(super) engine: Arc<Engine>,
+    pub(super) state: Arc<KeyspaceState>,
 }
 
 impl Keyspace {
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.space.name
+        &self.state.name
     }
 
     /// The settings in force.
     pub fn config(&self) -> KeyspaceConfig {
-        self.space.last_view().version.config.clone()
+        self.state.last_view().layout.config.clone()
     }
 
     /// How its keys are spread over partitions.
     pub fn routing(&self) -> Routing {
-        self.space.last_view().version.routing.clone()
+        self.state.last_view().layout.routing.clone()
     }
 
-    /// The key's value.
-    #[inline]
-    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Value>> {
-        self.store.read(&self.space, |reader, _| reader.get_value(key.as_ref()))
+    #[inline(always)]
+    pub(super) fn read<R>(&self, read: impl FnOnce(Reader) -> Result<R>) -> Result<R> {
+        self.engine.store.read(&self.state, read)
     }
 
-    /// Whether the key has a value. The answer is exact: a filter's "maybe" is always followed up.
-    #[inline]
-    pub fn contains_key(&self, key: impl AsRef<[u8]>) -> Result<bool> {
-        self.store.read(&self.space, |reader, _| reader.contains_key(key.as_ref()))
+    pub(super) fn scan(&self, range: KeyRange, is_prefix: bool) -> Iter {
+        let start_hints = Some(self.state.start_hints.clone());
+        Iter::new(
+            &self.engine,
+            self.read(|reader| Ok(Query { is_prefix, start_hints, ..Query::new(reader, range) })),
+        )
     }
 
-    /// Each key's value, in the keys' order, all as of one moment. It overlaps the lookups' cache
-    /// misses, and so is several times faster than calling [`Keyspace::get`] for each.
-    pub fn multi_get<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<Option<Value>>> {
-        self.store.read(&self.space, |reader, _| reader.multi_get(keys))
-    }
-
-    /// Whether each key has a value, as [`Keyspace::multi_get`] would find.
-    pub fn multi_contains<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<bool>> {
-        self.store.read(&self.space, |reader, _| reader.multi_contains(keys))
-    }
-
-    /// All entries in key order, as they are now.
-    pub fn iter(&self) -> Iter {
-        self.scan(KeyRange::default(), false)
-    }
-
-    /// The entries in `range`, in key order, as they are now.
-    pub fn range(&self, range: impl KeyBounds) -> Iter {
-        self.scan(KeyRange::new(range), false)
-    }
-
-    /// The entries whose key starts with `prefix`, in key order, as they are now.
+    /// Looks `key` up as [`Keyspace::get`] does, and tells each step. It is not counted in the
+    /// statistics.
     ///
-    /// If the prefix holds a whole `{hash tag}`, only one partition is read. A
-    /// [prefix filter](crate::KeyspaceOptions::prefix_filter) lets it skip tables.
-    pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Iter {
-        self.scan(KeyRange::prefix(prefix.as_ref()), true)
-    }
-
-    fn scan(&self, range: KeyRange, is_prefix: bool) -> Iter {
-        let query = self.store.read(&self.space, |reader, view| {
-            Ok(Query {
-                is_prefix,
-                head_starts: Some(self.space.head_starts.clone()),
-                ..Query::new(reader, view.clone(), range)
-            })
-        });
-        Iter::new(&self.store, query)
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let seen = skipstone::Db::open(&dir)?.keyspace("seen")?;
+    /// seen.ingest([("a", ""), ("z", "")])?;
+    /// let explanation = seen.explain("z")?;
+    /// assert_eq!(explanation.seeks, 1);
+    /// println!("{explanation}");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn explain(&self, key: impl AsRef<[u8]>) -> Result<Explanation> {
+        self.read(|reader| reader.explain(key.as_ref()))
     }
 
     /// Sets the key's value. It expires if the keyspace has a default time to live.
@@ -131,7 +108,11 @@ impl Keyspace {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<()> {
-        self.write(&Op::put(key.as_ref(), value.as_ref(), self.store.clock.expiry_ms(Some(ttl))))
+        self.write(&Op::put(
+            key.as_ref(),
+            value.as_ref(),
+            self.engine.store.clock.expiry_ms(Some(ttl)),
+        ))
     }
 
     /// Deletes the key, if it is there.
@@ -165,35 +146,34 @@ impl Keyspace {
     }
 
     fn write(&self, op: &Op) -> Result<()> {
-        WriteLock::take(&self.store)?.commit_one(&self.space, op)
+        self.engine.writer.lock()?.commit_one(&self.state, op)
     }
 
     /// When a key that is written now without a time to live of its own expires.
     #[inline]
     pub(super) fn default_expiry_ms(&self) -> Result<Option<u64>> {
-        Ok(self.store.clock.expiry_ms(self.space.view()?.version.config.default_ttl))
+        Ok(self.engine.store.clock.expiry_ms(self.state.view()?.layout.config.default_ttl))
     }
 
     /// Writes the memtable to tables. The store's keyspaces share a log, so all are flushed.
     pub fn flush(&self) -> Result<()> {
-        self.space.view()?;
-        self.store.flush()
+        self.state.view()?;
+        self.engine.writer.flush()
     }
 
     /// Flushes, and rewrites each partition as one run under the current options. It needs free
     /// disk for a copy of the largest partition. Reads and writes go on meanwhile.
     pub fn compact(&self) -> Result<()> {
         self.flush()?;
-        let _hold = self.store.work.hold(self.space.id)?;
-        (0..self.routing().partitions()).try_for_each(|partition| {
-            compaction::compact_fully(&self.store, &self.space, partition)
+        compact_fully(&self.engine.store, &self.state, |view| {
+            Ok((0..view.layout.partitions.len()).collect())
         })
     }
 
-    /// Fails unless this is a keyspace of `store`.
+    /// Fails unless this is a keyspace of `engine`.
     #[inline]
-    pub(super) fn check_belongs_to(&self, store: &Arc<OpenStore>) -> Result<()> {
-        if Arc::ptr_eq(&self.store, store) {
+    pub(super) fn check_belongs_to(&self, engine: &Arc<Engine>) -> Result<()> {
+        if Arc::ptr_eq(&self.engine, engine) {
             return Ok(());
         }
         Err(Error::InvalidInput(format!("the keyspace {:?} belongs to another store", self.name())))

@@ -1,18 +1,16 @@
-//! What users call. Each handle is a thin layer over the store, cheap to clone and to share.
+//! The handles that users call. Each is a thin layer over the engine, cheap to clone and to share.
 
 pub(crate) mod builder;
 pub(crate) mod db;
 pub(crate) mod keyspace;
 
-pub(crate) mod batch;
-mod conditional;
 pub(crate) mod iter;
+mod reads;
 pub(crate) mod snapshot;
 
-mod checkpoint;
-pub(crate) mod ingest;
-pub(crate) mod reshard;
-pub(crate) mod slots;
+pub(crate) mod batch;
+mod conditional;
+pub(crate) mod ingestion;
+mod sharding;
 
-pub(crate) mod explain;
 pub(crate) mod stats;

@@ -2,7 +2,8 @@
 
 use super::db::Db;
 use super::keyspace::Keyspace;
-use crate::version::tree::{Run, StoredTable, Tree};
+use crate::catalog::partition::Partition;
+use crate::run::{Run, StoredTable};
 
 /// A partition with this many times its share of keys, lookups or writes is worth a warning.
 const SKEW_LIMIT: f64 = 1.5;
@@ -10,7 +11,7 @@ const SKEW_LIMIT: f64 = 1.5;
 const DRIFT_LIMIT: f64 = 1.5;
 
 /// Declares a struct with the figures that a keyspace, a partition and a level all have.
-macro_rules! with_figures {
+macro_rules! with_common_fields {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Debug, Default, PartialEq)]
@@ -53,7 +54,7 @@ macro_rules! with_figures {
     };
 }
 
-with_figures! {
+with_common_fields! {
     /// A keyspace's statistics. Counts run from when the store was opened or caught up, or the
     /// keyspace resharded.
     Stats {
@@ -61,7 +62,7 @@ with_figures! {
         writes: u64,
         /// Keys in the memtables, which the other figures leave out.
         memtable_entries: u64,
-        /// Range deletes that may still cover something.
+        /// Range tombstones that may still cover something.
         range_deletes: u64,
         /// Tables that prefix scans did not open, thanks to a prefix filter.
         tables_skipped_by_prefix: u64,
@@ -76,7 +77,7 @@ with_figures! {
     }
 }
 
-with_figures! {
+with_common_fields! {
     /// One partition's statistics.
     PartitionStats {
         /// Keys written or deleted one by one or in batches.
@@ -86,7 +87,7 @@ with_figures! {
     }
 }
 
-with_figures! {
+with_common_fields! {
     /// The statistics of the runs at one depth. Counts start afresh when a run is rewritten.
     LevelStats {
         /// The depth, from 0 for the newest run.
@@ -118,15 +119,15 @@ pub struct MemoryStats {
 impl Db {
     /// How the memory budget is being used.
     pub fn memory_stats(&self) -> MemoryStats {
-        let views: Vec<_> = self.store.spaces().iter().map(|space| space.last_view()).collect();
+        let views: Vec<_> = self.engine.store.views().into_values().collect();
         let resident = Stats::of_tables(
             views
                 .iter()
-                .flat_map(|view| view.version.tables())
+                .flat_map(|view| view.layout.tables())
                 .filter(|each| each.table.is_resident()),
         );
         MemoryStats {
-            budget_bytes: self.store.settings.budget_bytes as u64,
+            budget_bytes: self.engine.store.budget.total_bytes as u64,
             memtable_bytes: views
                 .iter()
                 .flat_map(|view| &view.memtables)
@@ -134,7 +135,7 @@ impl Db {
                 .sum(),
             filter_bytes: resident.filter_bytes,
             index_bytes: resident.index_bytes,
-            cache_bytes: self.store.directory.block_cache.used_bytes() as u64,
+            cache_bytes: self.engine.store.table_files.block_cache.used_bytes() as u64,
         }
     }
 }
@@ -152,14 +153,16 @@ impl Keyspace {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        let view = self.space.last_view();
-        let trees = &view.version.trees;
-        let partitions: Vec<_> = trees.iter().map(|tree| partition_stats(tree)).collect();
+        let view = self.state.last_view();
+        let all = &view.layout.partitions;
+        let partitions: Vec<_> = all.iter().map(|partition| partition_stats(partition)).collect();
         let total = |figure: fn(&PartitionStats) -> u64| partitions.iter().map(figure).sum();
         let runs_at = |level| {
-            trees.iter().filter_map(|tree| tree.runs.iter().rev().nth(level)).collect::<Vec<_>>()
+            all.iter()
+                .filter_map(|partition| partition.runs.iter().rev().nth(level))
+                .collect::<Vec<_>>()
         };
-        let depth = trees.iter().map(|tree| tree.runs.len()).max().unwrap_or(0);
+        let depth = all.iter().map(|partition| partition.runs.len()).max().unwrap_or(0);
         let mut stats = Stats {
             lookups: total(|each| each.lookups),
             seeks: total(|each| each.seeks),
@@ -167,40 +170,40 @@ impl Keyspace {
             seeks_saved: total(|each| each.seeks_saved),
             writes: total(|each| each.writes),
             memtable_entries: view.memtables.iter().map(|memtable| memtable.keys() as u64).sum(),
-            range_deletes: view.range_deletes().count() as u64,
-            tables_skipped_by_prefix: trees
+            range_deletes: view.range_tombstones().count() as u64,
+            tables_skipped_by_prefix: all
                 .iter()
-                .map(|tree| tree.counts.sum(|counts| &counts.tables_skipped_by_prefix))
+                .map(|partition| partition.counts.sum(|counts| &counts.tables_skipped_by_prefix))
                 .sum(),
             tables_not_resident: view
-                .version
+                .layout
                 .tables()
                 .filter(|each| !each.table.is_resident())
                 .count() as u64,
             levels: (0..depth).map(|level| level_stats(level, &runs_at(level))).collect(),
             partitions,
-            ..Stats::of_tables(view.version.tables())
+            ..Stats::of_tables(view.layout.tables())
         };
         stats.warnings = warnings(&stats);
         stats
     }
 }
 
-fn partition_stats(tree: &Tree) -> PartitionStats {
+fn partition_stats(partition: &Partition) -> PartitionStats {
     PartitionStats {
-        lookups: tree.counts.sum(|counts| &counts.lookups),
-        seeks: tree.counts.sum(|counts| &counts.seeks),
-        false_seeks: tree.counts.sum(|counts| &counts.false_seeks),
-        seeks_saved: tree.counts.sum(|counts| &counts.seeks_saved),
-        writes: tree.counts.sum(|counts| &counts.writes),
-        levels: tree
+        lookups: partition.counts.sum(|counts| &counts.lookups),
+        seeks: partition.counts.sum(|counts| &counts.seeks),
+        false_seeks: partition.counts.sum(|counts| &counts.false_seeks),
+        seeks_saved: partition.counts.sum(|counts| &counts.seeks_saved),
+        writes: partition.counts.sum(|counts| &counts.writes),
+        levels: partition
             .runs
             .iter()
             .rev()
             .enumerate()
             .map(|(level, run)| level_stats(level, &[run]))
             .collect(),
-        ..PartitionStats::of_tables(tree.runs.iter().flat_map(|run| run.tables.iter()))
+        ..PartitionStats::of_tables(partition.tables())
     }
 }
 

@@ -1,90 +1,74 @@
-//! Flushing: a frozen generation's memtables become the newest runs, and its log goes.
+//! Flushing: a frozen memtable set becomes the newest run of each partition, and its log is deleted.
 
 use std::time::Instant;
 
 use skipstone_sstable::Direction;
 
-use super::filter_plan::FilterPlan;
-use super::output::Output;
+use super::output::{Destination, Output, filter_plan_on_top};
+use super::retention::Retention;
 use super::rewrite::rewrite;
-use crate::directory::LOG;
+use crate::catalog::layout::Layout;
 use crate::error::Result;
-use crate::memtable::Memtable;
-use crate::read::source::Source;
+use crate::memtable::{Memtable, MemtableSet};
+use crate::read::input::Input;
+use crate::run::StoredTable;
 use crate::store::Store;
-use crate::version::KeyspaceVersion;
-use crate::version::retention::Retention;
-use crate::write::generation::Generation;
+use crate::write::commit::Writer;
 
-/// Flushes `generation`, which must be the oldest.
-pub(crate) fn flush(store: &Store, generation: &Generation) -> Result<()> {
-    let started = Instant::now();
-    // A write whose sync fails must never be seen, so tables get only what readers have.
-    if store.sequences.visible() < generation.last_seq {
-        store.sync_through(generation.last_seq)?;
+/// Flushes `set`, which must be the oldest.
+pub(crate) fn flush(writer: &Writer, set: &MemtableSet) -> Result<()> {
+    let (store, started) = (&*writer.store, Instant::now());
+    // A write whose sync fails must never be seen, so tables get only what is visible.
+    if store.sequences.visible() < set.last_seq {
+        writer.sync_through(set.last_seq)?;
     }
-    let _routing_stays = store.flushing.lock();
+    let no_reshard = store.flushes.exclude_flushes();
     let mut flushed = Vec::new();
-    for space in store.spaces() {
-        let Some(memtable) = generation.memtable(space.id) else { continue };
-        let version = space.last_view().version.clone();
+    for (id, memtable) in set.memtables() {
+        let Some(keyspace) = store.keyspace(id) else { continue };
+        let layout = keyspace.last_view().layout.clone();
         let retention = Retention {
-            range_deletes: memtable.range_deletes.clone(),
-            is_bottom: version.tables().next().is_none(),
-            ..store.retention_at(generation.last_seq)
+            is_bottom: layout.tables().next().is_none(),
+            ..Retention::for_readers(store, set.last_seq, &memtable.range_tombstones)
         };
-        let mut output = output_for(store, &version, memtable.keys() as u64, retention.horizon());
-        write_memtable(store, memtable, &retention, &mut output)?;
-        flushed.push((space.id, output.finish()?, memtable));
+        let tables =
+            write_memtable(store, Destination::new(store, id)?, memtable, &layout, &retention)?;
+        flushed.push((id, tables, memtable));
     }
     let bytes: u64 =
-        flushed.iter().flat_map(|each| &each.1).flatten().map(|each| each.table.file_bytes()).sum();
+        flushed.iter().flat_map(|each| &each.1).flatten().map(StoredTable::file_bytes).sum();
     store.publish(|catalog| {
         for (id, tables, memtable) in flushed {
-            if let Some(version) = catalog.version_mut(id) {
-                version.add(tables, memtable.range_deletes.iter());
+            if let Some(layout) = catalog.layout_mut(id) {
+                layout.add(tables, memtable.range_tombstones.iter());
             }
         }
-        catalog.flushed_seq = generation.last_seq;
-        catalog.logs.retain(|log| log.number > generation.log_number);
+        catalog.flushed_seq = set.last_seq;
+        catalog.logs.retain(|log| log.number > set.log_number);
         Ok(())
     })?;
-    store.directory.discard(&store.directory.file_path(generation.log_number, LOG));
-    store.sequences.retire_logs(generation.log_number);
-    tracing::info!(bytes, last_seq = generation.last_seq, elapsed = ?started.elapsed(), "flushed");
+    drop(no_reshard);
+    writer.retire_log(set.log_number);
+    tracing::info!(bytes, last_seq = set.last_seq, elapsed = ?started.elapsed(), "flushed");
     Ok(())
 }
 
-/// An output for about `entries` new keys, which will lie on top of `version`.
-pub(crate) fn output_for(
-    store: &Store,
-    version: &KeyspaceVersion,
-    entries: u64,
-    swept_seq: u64,
-) -> Output {
-    Output::new(
-        store,
-        &version.config,
-        Some(&version.routing),
-        plan_on_top(store, version, entries),
-        swept_seq,
-    )
-}
-
-pub(crate) fn plan_on_top(store: &Store, version: &KeyspaceVersion, entries: u64) -> FilterPlan {
-    FilterPlan {
-        run_entries: entries / version.trees.len() as u64,
-        other_runs: version.trees.iter().map(|tree| tree.runs.clone()).collect(),
-        adds_entries: true,
-        ..FilterPlan::new(store)
-    }
-}
-
+/// Writes `memtable` as the tables of one run for each partition, to lie on top of `layout`.
 pub(crate) fn write_memtable(
     store: &Store,
+    destination: Destination,
     memtable: &Memtable,
+    layout: &Layout,
     retention: &Retention,
-    output: &mut Output,
-) -> Result<()> {
-    rewrite(store, Source::of_memtable(memtable, Direction::Forward).collect(), retention, output)
+) -> Result<Vec<Vec<StoredTable>>> {
+    let filters = filter_plan_on_top(store, layout, memtable.keys() as u64);
+    let mut output = Output::new(store, destination, layout, filters);
+    output.applied_seq = retention.oldest_reader();
+    rewrite(
+        store,
+        Input::of_memtable(memtable, Direction::Forward).collect(),
+        retention,
+        &mut output,
+    )?;
+    output.finish()
 }

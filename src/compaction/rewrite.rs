@@ -1,118 +1,99 @@
-//! Merging sources into tables, and dropping the versions that nobody can see any more.
+//! Merging inputs into new tables, with only the versions that [retention](super::retention) keeps.
 
-use std::ops::Range;
-
-use skipstone_sstable::{Direction, Version};
+use skipstone_sstable::{Direction, EntryKind, Version};
 
 use super::output::Output;
+use super::retention::Retention;
 use crate::error::Result;
+use crate::read::input::Input;
 use crate::read::merge::Merge;
-use crate::read::source::Source;
 use crate::store::Store;
-use crate::version::retention::Retention;
 
 /// How often a rewrite looks whether the store is closing.
 const KEYS_BETWEEN_CHECKS: u64 = 4096;
 
-/// Writes what `retention` keeps of `sources`, which are newest first, to `output`.
+/// Writes what `retention` keeps of `inputs`, which are newest first, to `output`.
 pub(crate) fn rewrite(
     store: &Store,
-    sources: Vec<Source>,
+    inputs: Vec<Input>,
     retention: &Retention,
     output: &mut Output,
 ) -> Result<()> {
-    rewrite_reporting(store, sources, retention, output, &mut |_| {})
+    rewrite_reporting(store, inputs, retention, output, &mut |_| {})
 }
 
 /// As [`rewrite`], and tells `progress` now and then how many keys it has been through.
 pub(crate) fn rewrite_reporting(
     store: &Store,
-    sources: Vec<Source>,
+    inputs: Vec<Input>,
     retention: &Retention,
     output: &mut Output,
     progress: &mut dyn FnMut(u64),
 ) -> Result<()> {
-    let mut merge = Merge::new(sources, Direction::Forward, None)?;
-    let (horizon, mut history, mut keys) = (retention.horizon(), History::default(), 0);
-    while let Some(source) = merge.top() {
-        match source.entry_at(retention.newest_seq) {
-            // The common case: every reader sees this version, so the older ones are of no use.
-            (key, Some(version)) if version.seq <= horizon => {
-                let kept = retention.keep(key, version, horizon);
-                if let Some(version) =
-                    kept.filter(|version| version.value.is_some() || !retention.is_bottom)
-                {
+    let mut merge = Merge::new(inputs, Direction::Forward, None)?;
+    let mut keys = 0;
+    while let Some(input) = merge.top() {
+        let (key, newest) = input.entry_at(retention.newest_seq);
+        match newest.map(|version| retention.keep(key, version)) {
+            // The common case, which copies nothing: no reader needs a second version.
+            Some((kept, older_reader))
+                if older_reader.is_none_or(|seq| !has_version_at(&merge, seq)) =>
+            {
+                if let Some(version) = kept.filter(|version| !retention.hides_nothing(version)) {
                     output.add(key, [version])?;
                 }
                 merge.step_past_key()?;
             }
-            _ => history.gather(&mut merge, retention)?.write_to(output)?,
+            _ => rewrite_versions(&mut merge, retention, output)?,
         }
         keys += 1;
         if keys % KEYS_BETWEEN_CHECKS == 0 {
-            store.work.check_not_cancelled()?;
+            store.health.check_not_cancelled()?;
             progress(keys);
         }
     }
     Ok(())
 }
 
-/// Copies of the versions of one key that snapshots need, since the sources move on.
-#[derive(Default)]
-struct History {
-    key: Vec<u8>,
-    values: Vec<u8>,
-    versions: Vec<(Version<'static>, Range<usize>)>,
+/// Whether a reader at `seq` may see a version of the merge's top key.
+fn has_version_at(merge: &Merge, seq: u64) -> bool {
+    merge.top_has_older() || merge.top().is_some_and(|input| input.entry_at(seq).1.is_some())
 }
 
-impl History {
-    /// Takes the top key out of `merge`, with the version that each reader sees.
-    fn gather(&mut self, merge: &mut Merge, retention: &Retention) -> Result<&Self> {
-        self.values.clear();
-        self.versions.clear();
-        merge.top().expect("there is a top key").key().clone_into(&mut self.key);
-        // The readers that have no version yet are `reader` and the `older` snapshots.
-        let (mut reader, mut older) = (Some(retention.newest_seq), &retention.snapshots[..]);
-        loop {
-            let source = merge.top().expect("a twin was promised");
-            while let Some(version) = reader.and_then(|seq| source.entry_at(seq).1) {
-                let (blind, seeing) =
-                    older.split_at(older.partition_point(|&seq| seq < version.seq));
-                let first_reader = seeing.first().copied().or(reader).expect("a reader saw it");
-                if let Some(kept) = retention.keep(&self.key, version, first_reader) {
-                    let start = self.values.len();
-                    self.values.extend_from_slice(kept.value.unwrap_or_default());
-                    let bare = Version {
-                        value: kept.value.map(|_| &[][..]),
-                        seq: kept.seq,
-                        expires_ms: kept.expires_ms,
-                    };
-                    self.versions.push((bare, start..self.values.len()));
-                }
-                (reader, older) =
-                    blind.split_last().map_or((None, blind), |(&last, rest)| (Some(last), rest));
-            }
-            let has_twin = merge.top_has_twin();
-            merge.step()?;
-            if !has_twin {
-                break;
-            }
+/// Takes the top key out of `merge`, and writes it with the version that each reader sees.
+#[inline(never)]
+fn rewrite_versions(merge: &mut Merge, retention: &Retention, output: &mut Output) -> Result<()> {
+    let key = merge.top().expect("there is a top key").key().to_vec();
+    let (mut kept, mut reader) = (Vec::new(), Some(retention.newest_seq));
+    let mut has_input = true;
+    while has_input {
+        let input = merge.top().expect("an input is on the key");
+        while let Some(version) = reader.and_then(|seq| input.entry_at(seq).1) {
+            let (version, older_reader) = retention.keep(&key, version);
+            kept.extend(version.map(CopiedVersion::new));
+            reader = older_reader;
         }
-        while retention.is_bottom
-            && self.versions.pop_if(|(version, _)| version.value.is_none()).is_some()
-        {}
-        Ok(self)
+        has_input = merge.top_has_older();
+        merge.step()?;
+    }
+    while kept.pop_if(|oldest| retention.hides_nothing(&oldest.version())).is_some() {}
+    if kept.is_empty() { Ok(()) } else { output.add(&key, kept.iter().map(CopiedVersion::version)) }
+}
+
+/// A version that owns its value, since the input that it came from moves on.
+struct CopiedVersion {
+    seq: u64,
+    value: Option<Vec<u8>>,
+    expires_ms: Option<u64>,
+}
+
+impl CopiedVersion {
+    fn new(Version { seq, kind }: Version) -> Self {
+        Self { seq, value: kind.value().map(Vec::from), expires_ms: kind.expires_ms() }
     }
 
-    fn write_to(&self, output: &mut Output) -> Result<()> {
-        if self.versions.is_empty() {
-            return Ok(());
-        }
-        let with_value = |(version, at): &(Version, Range<usize>)| Version {
-            seq: version.seq,
-            value: version.value.map(|_| &self.values[at.clone()]),
-            expires_ms: version.expires_ms,
-        };
-        output.add(&self.key, self.versions.iter().map(with_value))
+    fn version(&self) -> Version<'_> {
+        let put = |value| EntryKind::Put { value, expires_ms: self.expires_ms };
+        Version { seq: self.seq, kind: self.value.as_deref().map_or(EntryKind::Tombstone, put) }
     }
 }

@@ -4,6 +4,15 @@
 //! which is how the store's promises are tested. Give either to
 //! [`Builder::file_system`](crate::Builder::file_system).
 
+// What the store builds on the seam.
+pub(crate) mod directory;
+pub(crate) mod foreign;
+pub(crate) mod frame;
+pub(crate) mod table_files;
+
+// The file systems.
+#[cfg(unix)]
+mod held;
 mod memory;
 mod real;
 
@@ -30,7 +39,8 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Opens a file for reading. It stays readable if it is removed.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Source>>;
 
-    /// Maps a file that will never change. The map holds no file descriptor.
+    /// Maps a file that will never change. The map holds no file descriptor. It fails with
+    /// [`io::ErrorKind::OutOfMemory`] if the process has no room for another map.
     fn map(&self, path: &Path) -> io::Result<Arc<dyn Source>>;
 
     /// Renames a file within its directory, atomically replacing any at `to`.
@@ -54,6 +64,41 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Locks a file, creating it if need be, until the result is dropped. Fails with
     /// [`io::ErrorKind::WouldBlock`] if this process or another holds the lock.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+
+    /// Opens the directory that is at `path` now, and returns a view of this file system in which
+    /// `path` and the files directly in it always mean that directory, however it is later renamed
+    /// or replaced. The default, `None`, leaves the store to go by the path.
+    fn hold_dir(&self, path: &Path) -> io::Result<Option<Arc<dyn FileSystem>>> {
+        let _ = path;
+        Ok(None)
+    }
+
+    /// What tells a file or a directory from a copy of it.
+    fn identify(&self, path: &Path) -> io::Result<Identity> {
+        let _ = path;
+        Ok(Identity::default())
+    }
+
+    /// The room that is left for files in the directory at `path`, if that is known.
+    fn free_bytes(&self, path: &Path) -> Option<u64> {
+        let _ = path;
+        None
+    }
+
+    /// How many bytes the calling thread has had to fetch from a device so far, if that is known.
+    /// While this stands still, the store spares itself the calls to [`Source::will_need`].
+    fn fetched_bytes(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// The answer to [`FileSystem::identify`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    /// A number that a rename keeps and a copy does not, such as that of the inode.
+    pub number: u64,
+    /// Whether a file also has another name, through a hard link.
+    pub has_other_names: bool,
 }
 
 /// A file open for writing. One thread may sync it while another writes.

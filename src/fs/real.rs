@@ -5,7 +5,8 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use memmap2::Mmap;
@@ -26,18 +27,11 @@ impl FileSystem for RealFs {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Source>> {
-        let file = File::open(path)?;
-        Ok(Arc::new(OpenFile { size: file.metadata()?.len(), file }))
+        source(File::open(path)?)
     }
 
     fn map(&self, path: &Path) -> io::Result<Arc<dyn Source>> {
-        // SAFETY: a map is sound while its file does not change. The store maps only finished
-        // tables, which it never writes again, and `ReadMode` tells users not to either.
-        let map = Arc::new(unsafe { Mmap::map(&File::open(path)?)? });
-        // Without this, a cold lookup would read far more than its page. Scans ask for more.
-        #[cfg(unix)]
-        let _ = map.advise(memmap2::Advice::Random);
-        Ok(Arc::new(MappedFile { bytes: Bytes::from_owner(SharedMap(map.clone())), map }))
+        map(&File::open(path)?)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -66,10 +60,33 @@ impl FileSystem for RealFs {
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        file.try_lock()?;
-        Ok(Box::new(Lock(file)))
+        lock(File::options().write(true).create(true).truncate(false).open(path)?)
     }
+
+    #[cfg(unix)]
+    fn hold_dir(&self, path: &Path) -> io::Result<Option<Arc<dyn FileSystem>>> {
+        super::held::HeldFs::default().hold_dir(path)
+    }
+
+    #[cfg(unix)]
+    fn fetched_bytes(&self) -> Option<u64> {
+        #[cfg(target_os = "linux")]
+        const WHOSE: libc::c_int = libc::RUSAGE_THREAD;
+        #[cfg(not(target_os = "linux"))]
+        const WHOSE: libc::c_int = libc::RUSAGE_SELF;
+        // SAFETY: zeros are a valid `rusage`, and the call writes to nothing else.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            (libc::getrusage(WHOSE, &raw mut usage) == 0).then_some(usage)?
+        };
+        // Not every kernel counts the blocks that were read, but each counts the page faults.
+        Some((512 * usage.ru_inblock as u64).max(4096 * usage.ru_majflt as u64))
+    }
+}
+
+pub(super) fn lock(file: File) -> io::Result<Box<dyn Send + Sync>> {
+    file.try_lock()?;
+    Ok(Box::new(Lock(file)))
 }
 
 struct Lock(File);
@@ -106,6 +123,22 @@ impl WritableFile for File {
     }
 }
 
+/// Cuts `range` into pieces to ask for. Linux ignores whatever part of one request lies beyond the
+/// device's read-ahead size, which is often no more than this.
+#[cfg(unix)]
+fn advice_pieces(range: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
+    const PIECE_BYTES: u64 = 128 << 10;
+    // A piece that straddled pages would count one page too many.
+    let start = range.start - range.start % 4096;
+    (start..range.end)
+        .step_by(PIECE_BYTES as usize)
+        .map(move |at| (at, PIECE_BYTES.min(range.end - at)))
+}
+
+pub(super) fn source(file: File) -> io::Result<Arc<dyn Source>> {
+    Ok(Arc::new(OpenFile { size: file.metadata()?.len(), file }))
+}
+
 struct OpenFile {
     file: File,
     size: u64,
@@ -119,24 +152,82 @@ impl Source for OpenFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         platform::read_exact_at(&self.file, buffer, offset)
     }
+
+    #[cfg(target_os = "linux")]
+    fn will_need(&self, range: Range<u64>) {
+        use rustix::fs::{Advice, fadvise};
+        for (offset, len) in advice_pieces(range) {
+            let _ = fadvise(&self.file, offset, len.try_into().ok(), Advice::WillNeed);
+        }
+    }
 }
 
-struct SharedMap(Arc<Mmap>);
+/// How many maps, and how many bytes of them, all the stores in this process have.
+static MAPS: [AtomicU64; 2] = [AtomicU64::new(0), AtomicU64::new(0)];
+
+/// The most that [`MAPS`] may reach: half of what the process may have, because the allocator needs
+/// maps too and aborts when it gets none.
+static MAP_LIMITS: LazyLock<[u64; 2]> = LazyLock::new(|| {
+    let count = fs::read_to_string("/proc/sys/vm/max_map_count").ok();
+    #[cfg(unix)]
+    let bytes = rustix::process::getrlimit(rustix::process::Resource::As).current;
+    #[cfg(not(unix))]
+    let bytes = None;
+    [count.and_then(|text| text.trim().parse().ok()), bytes]
+        .map(|limit| limit.unwrap_or(u64::MAX) / 2)
+});
+
+pub(super) fn map(file: &File) -> io::Result<Arc<dyn Source>> {
+    // SAFETY: a map is sound while its file does not change. The store maps only finished
+    // tables, which it never writes again, and `ReadMode` tells users not to either.
+    let map = CountedMap::new(unsafe { Mmap::map(file)? })?;
+    // Without this, a cold lookup would read far more than its page. Scans ask for more.
+    #[cfg(unix)]
+    let _ = map.0.advise(memmap2::Advice::Random);
+    let map = Arc::new(map);
+    Ok(Arc::new(MappedFile { bytes: Bytes::from_owner(SharedMap(map.clone())), map }))
+}
+
+/// A map that counts towards [`MAPS`] while it lives.
+struct CountedMap(Mmap);
+
+impl CountedMap {
+    fn new(map: Mmap) -> io::Result<Self> {
+        let counted = Self(map);
+        let count = MAPS[0].fetch_add(1, Relaxed) + 1;
+        let bytes = MAPS[1].fetch_add(counted.0.len() as u64, Relaxed) + counted.0.len() as u64;
+        if count > MAP_LIMITS[0] || bytes > MAP_LIMITS[1] {
+            let cause =
+                "tables take half of the maps or the address space that the process may have";
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, cause));
+        }
+        Ok(counted)
+    }
+}
+
+impl Drop for CountedMap {
+    fn drop(&mut self) {
+        MAPS[0].fetch_sub(1, Relaxed);
+        MAPS[1].fetch_sub(self.0.len() as u64, Relaxed);
+    }
+}
+
+struct SharedMap(Arc<CountedMap>);
 
 impl AsRef<[u8]> for SharedMap {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.0.0
     }
 }
 
 struct MappedFile {
     bytes: Bytes,
-    map: Arc<Mmap>,
+    map: Arc<CountedMap>,
 }
 
 impl Source for MappedFile {
     fn size(&self) -> u64 {
-        self.map.len() as u64
+        self.map.0.len() as u64
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
@@ -149,8 +240,10 @@ impl Source for MappedFile {
 
     #[cfg(unix)]
     fn will_need(&self, range: Range<u64>) {
-        let (offset, len) = (range.start as usize, range.end.saturating_sub(range.start) as usize);
-        let _ = self.map.advise_range(memmap2::Advice::WillNeed, offset, len);
+        for (offset, len) in advice_pieces(range.start..range.end.min(self.size())) {
+            let _ =
+                self.map.0.advise_range(memmap2::Advice::WillNeed, offset as usize, len as usize);
+        }
     }
 }
 

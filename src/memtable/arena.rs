@@ -38,33 +38,38 @@ impl Arena {
 }
 
 /// The one handle that can append to an arena.
-pub(super) struct ArenaWriter(Arc<Arena>);
+pub(super) struct ArenaWriter {
+    arena: Arc<Arena>,
+    /// Reused memory, in which a record's header is put together.
+    pub scratch: Vec<u8>,
+}
 
 impl ArenaWriter {
     pub fn new(capacity: usize) -> io::Result<Self> {
         let capacity = capacity.next_multiple_of(HUGE_PAGE_BYTES);
         let map = MmapOptions::new().len(capacity).no_reserve_swap().map_anon()?;
-        // The start keeps small pages, so that a keyspace with few writes takes little.
+        // The start keeps small pages, so that a store with few writes takes little.
         #[cfg(target_os = "linux")]
         let _ = map.advise_range(
             memmap2::Advice::HugePage,
             HUGE_PAGE_BYTES,
             capacity - HUGE_PAGE_BYTES,
         );
-        Ok(Self(Arc::new(Arena { map: map.into(), len: CachePadded::default() })))
+        let arena = Arc::new(Arena { map: map.into(), len: CachePadded::default() });
+        Ok(Self { arena, scratch: Vec::new() })
     }
 
     pub fn arena(&self) -> &Arc<Arena> {
-        &self.0
+        &self.arena
     }
 
-    /// Appends `parts`, which readers see all at once, and returns where they start.
+    /// Appends the scratch and then `parts`, which readers see all at once. Returns where they start.
     #[inline]
-    pub fn append(&mut self, parts: &[&[u8]]) -> usize {
-        let Arena { map, len } = &*self.0;
+    pub fn append(&mut self, parts: [&[u8]; 2]) -> usize {
+        let Arena { map, len } = &*self.arena;
         let start = len.load(Ordering::Relaxed);
         let mut end = start;
-        for part in parts {
+        for part in [&self.scratch[..], parts[0], parts[1]] {
             assert!(part.len() <= map.len() - end, "room is made before a batch is applied");
             // SAFETY: the target lies in the map, past `len`, where no reader looks and so no
             // `part` can point. `&mut self` on the only writer rules out another append.

@@ -11,14 +11,14 @@ use parking_lot::RwLock;
 use skipstone_filter::memory::prefetch;
 
 use super::arena::{Arena, Slots};
+use super::bloom::Bloom;
 use super::record::{self, Record};
-use super::sieve::Sieve;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// A key that finds this many slots taken goes to the overflow tree. Chance all but never does
 /// that, and keys chosen to collide cost a logarithm each instead of a walk.
 const MAX_PROBES: usize = 48;
-const SLOTS_PER_SIEVE_WORD: usize = 16;
+const SLOTS_PER_BLOOM_WORD: usize = 16;
 const MIN_SLOTS: usize = 128;
 const HASH_BITS: u64 = !(u32::MAX as u64);
 
@@ -26,7 +26,7 @@ pub(super) struct Index {
     /// A power of two of home slots, and then room for the last of them to probe.
     slots: Slots,
     shift: u32,
-    pub sieve: Sieve,
+    pub bloom: Bloom,
     has_rewrites: AtomicBool,
     keys: CachePadded<AtomicUsize>,
     overflow: RwLock<BTreeMap<Box<[u8]>, u64>>,
@@ -45,7 +45,7 @@ impl Index {
         Self {
             slots: Slots::zeroed(homes + MAX_PROBES),
             shift: 64 - homes.ilog2(),
-            sieve: Sieve::new(homes / SLOTS_PER_SIEVE_WORD),
+            bloom: Bloom::new(homes / SLOTS_PER_BLOOM_WORD),
             has_rewrites: AtomicBool::new(false),
             keys: CachePadded::default(),
             overflow: RwLock::default(),
@@ -57,7 +57,7 @@ impl Index {
     }
 
     pub fn size_bytes(&self) -> usize {
-        size_of_val(&*self.slots) + self.sieve.size_bytes()
+        size_of_val(&*self.slots) + self.bloom.size_bytes()
     }
 
     /// Whether any key has more than one record.
@@ -111,7 +111,7 @@ impl Index {
 
     #[inline]
     pub fn find<'a>(&'a self, arena: &'a Arena, key: &[u8], hash: u64) -> Option<Record<'a>> {
-        if !self.sieve.may_contain(hash) {
+        if !self.bloom.may_contain(hash) {
             return None;
         }
         match self.probe(arena, key, hash) {
@@ -144,7 +144,7 @@ impl Index {
         };
         if previous.is_none() {
             self.keys.store(self.keys() + 1, Relaxed);
-            self.sieve.insert(hash);
+            self.bloom.insert(hash);
         } else if !self.has_rewrites() {
             self.has_rewrites.store(true, Relaxed);
         }
@@ -163,7 +163,7 @@ impl Index {
         let overflow = self.overflow.read();
         let taken = self.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&word| word != 0);
         for word in taken.chain(overflow.values().copied()) {
-            grown.sieve.insert(word);
+            grown.bloom.insert(word);
             match grown.window(word).iter().find(|slot| slot.load(Relaxed) == 0) {
                 Some(slot) => slot.store(word, Relaxed),
                 None => {

@@ -1,51 +1,67 @@
-//! The memtable: a keyspace's recent writes, in an append-only arena under a hash index.
+//! The memtable: a keyspace's recent writes, held in memory until a flush puts them in tables.
 //!
+//! The writes are [records](record) in an append-only [arena], under a hash [index].
 //! One thread writes, and any number read without a lock. Nothing is kept in order until a scan
 //! or a flush asks for it, so an insert is one append and one probe.
 
 mod arena;
+mod bloom;
 mod index;
 mod order;
 mod record;
-mod sieve;
+mod set;
 
-use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crossbeam_utils::CachePadded;
 use skipstone_sstable::{Direction, Version};
 
 use self::arena::{Arena, ArenaWriter};
 use self::index::Index;
 pub(crate) use self::order::MemtableCursor;
 use self::order::Order;
-use crate::range_deletes::{RangeDelete, RangeDeletes};
+use self::record::Record;
+pub(crate) use self::set::MemtableSet;
+use crate::range_tombstones::{RangeTombstone, RangeTombstones};
+use crate::sync::AtomicUsize;
 
 /// The most memory that an entry takes beyond its key and value: its record, two to four index
 /// slots and its place in the order.
 pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 56;
 
 /// The readers' side of a memtable. It goes on showing new writes until the writer replaces the
-/// index or adds a range delete, and then the writer hands out a new one.
+/// index or adds a range tombstone, and then the writer hands out a new one.
 #[derive(Clone)]
 pub(crate) struct Memtable {
     arena: Arc<Arena>,
     index: Arc<Index>,
     order: Arc<Order>,
-    pub range_deletes: RangeDeletes,
+    tail: Arc<CachePadded<Tail>>,
+    pub range_tombstones: RangeTombstones,
     /// The number of the log that holds the same writes.
     pub log_number: u64,
+}
+
+/// What each write changes.
+#[derive(Default)]
+struct Tail {
+    /// The ID of the memtable's latest record, which links to all the earlier ones.
+    record: AtomicUsize,
+    /// How much of the arena those take.
+    bytes: AtomicUsize,
 }
 
 impl Memtable {
     /// Starts fetching what [`Memtable::may_contain`] reads.
     #[inline]
-    pub fn prefetch_sieve(&self, hash: u64) {
-        self.index.sieve.prefetch(hash);
+    pub fn prefetch_bloom(&self, hash: u64) {
+        self.index.bloom.prefetch(hash);
     }
 
     #[inline]
     pub fn may_contain(&self, hash: u64) -> bool {
-        self.index.sieve.may_contain(hash)
+        self.index.bloom.may_contain(hash)
     }
 
     /// Starts fetching the key's place in the index.
@@ -68,14 +84,15 @@ impl Memtable {
 
     /// Cursors that between them visit each key once.
     pub fn cursors(&self, direction: Direction) -> impl Iterator<Item = MemtableCursor> {
-        let runs = self.order.sorted_runs(&self.arena).into_iter();
-        runs.map(move |run| MemtableCursor::new(self, run, direction))
+        let lists = self.order.sorted_lists(self).into_iter();
+        lists.map(move |list| MemtableCursor::new(self, list, direction))
     }
 
-    /// The writes from `offset` on, oldest first, each with the offset of the next.
-    pub fn writes_from(&self, offset: usize) -> impl Iterator<Item = (&[u8], Version<'_>, usize)> {
-        record::Record::all_from(self.arena.bytes(), offset)
-            .map(|record| (record.key(), record.version(), record.end))
+    /// All records, the latest first.
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        // The ID first: the arena that is loaded after it holds that record.
+        let latest = self.tail.record.load(Acquire) as u32;
+        Record::back_from(self.arena.bytes(), latest)
     }
 
     /// Distinct keys.
@@ -84,34 +101,28 @@ impl Memtable {
     }
 
     pub fn used_bytes(&self) -> usize {
-        self.arena.bytes().len() + self.index.size_bytes() + self.order.size_bytes()
+        self.tail.bytes.load(Relaxed) + self.index.size_bytes() + self.order.size_bytes()
     }
 }
 
 /// The writer's side of a memtable.
-pub(crate) struct MemtableWriter {
+struct MemtableWriter {
     memtable: Memtable,
-    arena: ArenaWriter,
     /// Whether readers need a new [`Memtable`] to see all that was written.
     replaced: bool,
-    header: Vec<u8>,
 }
 
 impl MemtableWriter {
-    /// `capacity_bytes` bounds the keys and values plus [`ENTRY_OVERHEAD_BYTES`] each. Only what is
-    /// used takes memory.
-    pub fn new(log_number: u64, capacity_bytes: usize, expected_keys: usize) -> io::Result<Self> {
-        let mut arena = ArenaWriter::new(capacity_bytes + record::ALIGN)?;
-        // No record lies at offset 0, so 0 can mean "none".
-        arena.append(&[&[0; record::ALIGN]]);
+    pub fn new(log_number: u64, arena: &ArenaWriter, expected_keys: usize) -> Self {
         let memtable = Memtable {
             arena: arena.arena().clone(),
             index: Arc::new(Index::new(expected_keys)),
             order: Arc::default(),
-            range_deletes: RangeDeletes::default(),
+            tail: Arc::default(),
+            range_tombstones: RangeTombstones::default(),
             log_number,
         };
-        Ok(Self { memtable, arena, replaced: true, header: Vec::new() })
+        Self { memtable, replaced: true }
     }
 
     pub fn memtable(&self) -> &Memtable {
@@ -124,19 +135,22 @@ impl MemtableWriter {
     }
 
     #[inline]
-    pub fn insert(&mut self, key: &[u8], hash: u64, version: Version) {
-        let Memtable { arena, index, .. } = &mut self.memtable;
+    pub fn insert(&mut self, writer: &mut ArenaWriter, key: &[u8], hash: u64, version: Version) {
+        let Memtable { arena, index, tail, .. } = &mut self.memtable;
         if index.is_full() {
             *index = Arc::new(index.grown(arena));
             self.replaced = true;
         }
+        let (earlier, start) = (tail.record.load(Relaxed) as u32, arena.bytes().len());
         index.set(arena, key, hash, |previous| {
-            record::append(&mut self.arena, &mut self.header, key, version, previous)
+            record::append(writer, key, version, previous, earlier)
         });
+        tail.bytes.store(tail.bytes.load(Relaxed) + arena.bytes().len() - start, Relaxed);
+        tail.record.store(start / record::ALIGN, Release);
     }
 
-    pub fn delete_range(&mut self, delete: RangeDelete) {
-        self.memtable.range_deletes.push(delete);
+    pub fn add_range_tombstone(&mut self, tombstone: RangeTombstone) {
+        self.memtable.range_tombstones.push(tombstone);
         self.replaced = true;
     }
 }
@@ -147,9 +161,10 @@ mod tests {
 
     #[test]
     fn keys_that_share_a_hash_are_all_found() {
-        let mut writer = MemtableWriter::new(1, 1 << 20, 0).unwrap();
+        let mut arena = record::new_arena(1 << 20).unwrap();
+        let mut writer = MemtableWriter::new(1, &arena, 0);
         for seq in 1..=6000u64 {
-            writer.insert(&(seq % 3000).to_be_bytes(), 42, Version::put(seq, b""));
+            writer.insert(&mut arena, &(seq % 3000).to_be_bytes(), 42, Version::put(seq, b""));
         }
         assert_eq!(writer.memtable().keys(), 3000);
         for n in 1..3000u64 {
@@ -164,9 +179,10 @@ mod tests {
 
     #[test]
     fn every_version_of_a_hot_key_is_found() {
-        let mut writer = MemtableWriter::new(1, 1 << 20, 0).unwrap();
+        let mut arena = record::new_arena(1 << 20).unwrap();
+        let mut writer = MemtableWriter::new(1, &arena, 0);
         for seq in 1..=2000 {
-            writer.insert(b"hot", 7, Version::put(2 * seq, b""));
+            writer.insert(&mut arena, b"hot", 7, Version::put(2 * seq, b""));
         }
         for seq in 0..4010 {
             let found = writer.memtable().get(b"hot", 7, seq).map_or(0, |version| version.seq);

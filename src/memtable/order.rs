@@ -1,7 +1,7 @@
 //! The memtable's keys in order, worked out when a scan or a flush needs them.
 //!
 //! Each call sorts only the keys that are new since the last, and merges them into a few sorted
-//! runs of very different sizes. Writes that alternate with scans never sort everything again.
+//! lists of very different sizes. Writes that alternate with scans never sort everything again.
 
 use std::sync::Arc;
 
@@ -16,9 +16,9 @@ use super::index::Index;
 use super::record::{self, Record};
 use crate::keys::{self, Heads};
 
-/// Each run is at least this many times larger than the next. A scan pays for every run, while
-/// merging a small run into a large one is little more than a copy.
-const RUN_RATIO: usize = 64;
+/// Each list is at least this many times larger than the next. A scan pays for every list, while
+/// merging a small list into a large one is little more than a copy.
+const LIST_RATIO: usize = 64;
 /// How many records ahead a cursor prefetches.
 const PREFETCH_RECORDS: usize = 6;
 
@@ -27,46 +27,50 @@ pub(super) struct Order(Mutex<Sorted>);
 
 #[derive(Default)]
 struct Sorted {
-    /// How much of the arena the runs cover.
-    arena_bytes: usize,
-    runs: Vec<Arc<SortedRun>>,
+    /// The ID of the latest record that the lists cover.
+    latest_id: u32,
+    lists: Vec<Arc<SortedList>>,
 }
 
 /// The first records of some keys, in key order.
-pub(super) struct SortedRun {
+pub(super) struct SortedList {
     ids: Vec<u32>,
     heads: Heads,
 }
 
 impl Order {
-    pub fn sorted_runs(&self, arena: &Arena) -> Vec<Arc<SortedRun>> {
+    pub fn sorted_lists(&self, memtable: &Memtable) -> Vec<Arc<SortedList>> {
         let sorted = &mut *self.0.lock();
-        let arena = arena.bytes();
-        let new = Record::all_from(arena, std::mem::replace(&mut sorted.arena_bytes, arena.len()));
-        let ids: Vec<u32> = new.filter(Record::is_first).map(|record| record.id).collect();
-        if !ids.is_empty() {
-            let mut run = SortedRun::new(arena, ids);
-            while let Some(older) =
-                sorted.runs.pop_if(|older| older.ids.len() < RUN_RATIO * run.ids.len())
-            {
-                run = older.merged(arena, run);
-            }
-            sorted.runs.push(Arc::new(run));
+        let (covered_id, mut ids) = (sorted.latest_id, Vec::new());
+        for record in memtable.records().take_while(|record| record.id > covered_id) {
+            sorted.latest_id = sorted.latest_id.max(record.id);
+            ids.extend(record.is_first().then_some(record.id));
         }
-        sorted.runs.clone()
+        ids.reverse();
+        let arena = memtable.arena.bytes();
+        if !ids.is_empty() {
+            let mut list = SortedList::new(arena, ids);
+            while let Some(older) =
+                sorted.lists.pop_if(|older| older.ids.len() < LIST_RATIO * list.ids.len())
+            {
+                list = older.merged(arena, list);
+            }
+            sorted.lists.push(Arc::new(list));
+        }
+        sorted.lists.clone()
     }
 
     pub fn size_bytes(&self) -> usize {
         self.0
             .lock()
-            .runs
+            .lists
             .iter()
-            .map(|run| run.ids.len() * (size_of::<u32>() + size_of::<u64>()))
+            .map(|list| list.ids.len() * (size_of::<u32>() + size_of::<u64>()))
             .sum()
     }
 }
 
-impl SortedRun {
+impl SortedList {
     fn new(arena: &[u8], mut ids: Vec<u32>) -> Self {
         let heads = keys::sort(&mut ids, |id| Record::at(arena, id).key());
         Self { ids, heads }
@@ -99,23 +103,23 @@ impl SortedRun {
     }
 }
 
-/// A place in one sorted run of a memtable, which moves one way.
+/// A place in one sorted list of a memtable, which moves one way.
 pub(crate) struct MemtableCursor {
     arena: Arc<Arena>,
     index: Arc<Index>,
-    run: Arc<SortedRun>,
+    list: Arc<SortedList>,
     position: usize,
     /// 1 or -1.
     stride: isize,
 }
 
 impl MemtableCursor {
-    pub(super) fn new(memtable: &Memtable, run: Arc<SortedRun>, direction: Direction) -> Self {
+    pub(super) fn new(memtable: &Memtable, list: Arc<SortedList>, direction: Direction) -> Self {
         let stride = if direction == Direction::Forward { 1 } else { -1 };
         Self {
             arena: memtable.arena.clone(),
             index: memtable.index.clone(),
-            run,
+            list,
             position: 0,
             stride,
         }
@@ -123,31 +127,31 @@ impl MemtableCursor {
 
     /// A prefix of all the keys.
     pub fn common_prefix(&self) -> &[u8] {
-        &self.run.heads.prefix
+        &self.list.heads.prefix
     }
 
     /// As [`skipstone_sstable::Cursor::seek`].
     pub fn seek(&mut self, key: Option<&[u8]>) -> bool {
-        let rank = key.map(|key| self.run.rank(self.arena.bytes(), key));
+        let rank = key.map(|key| self.list.rank(self.arena.bytes(), key));
         self.position = match self.stride {
             1 => rank.unwrap_or(0),
-            _ => rank.unwrap_or(self.run.ids.len()).wrapping_sub(1),
+            _ => rank.unwrap_or(self.list.ids.len()).wrapping_sub(1),
         };
         (0..=PREFETCH_RECORDS).for_each(|ahead| self.prefetch(ahead));
-        self.position < self.run.ids.len()
+        self.position < self.list.ids.len()
     }
 
     #[inline]
     pub fn step(&mut self) -> bool {
         self.position = self.position.wrapping_add_signed(self.stride);
         self.prefetch(PREFETCH_RECORDS);
-        self.position < self.run.ids.len()
+        self.position < self.list.ids.len()
     }
 
     #[inline]
     fn prefetch(&self, ahead: usize) {
         if let Some(&id) =
-            self.run.ids.get(self.position.wrapping_add_signed(self.stride * ahead as isize))
+            self.list.ids.get(self.position.wrapping_add_signed(self.stride * ahead as isize))
         {
             (0..3).for_each(|line| self.arena.prefetch(id as usize * record::ALIGN + 64 * line));
         }
@@ -155,7 +159,7 @@ impl MemtableCursor {
 
     #[inline]
     fn first_record(&self) -> Record<'_> {
-        Record::at(self.arena.bytes(), self.run.ids[self.position])
+        Record::at(self.arena.bytes(), self.list.ids[self.position])
     }
 
     #[inline]

@@ -1,10 +1,14 @@
-//! A write in the arena, linked to the earlier writes of its key.
+//! A write in the arena.
 //!
 //! ```text
-//! entry length (4) | previous (4) | [jump (4) | depth (4)] | entry | padding
+//! entry length (4) | earlier (4) | previous (4) | [jump (4) | depth (4)] | entry | padding
 //! ```
 //!
-//! The entry is a table's, with one version. A key's first record has no previous, jump or depth.
+//! All keyspaces share the arena, so `earlier` links a record to the one before it in its own
+//! memtable. `previous` links it to the older version of its key. A key's first record has none, and
+//! no jump or depth. The entry is encoded as in a table, with one version.
+
+use std::io;
 
 use skipstone_sstable::codec::put_varint;
 use skipstone_sstable::{Entry, Version};
@@ -13,8 +17,9 @@ use super::arena::ArenaWriter;
 
 /// Records start at multiples of this, and an ID is an offset divided by it.
 pub(super) const ALIGN: usize = 4;
-/// Every so many versions of a key, one is a landmark. The others jump to the landmark before them,
-/// and landmarks jump further, so an old snapshot passes a hot key's rewrites in logarithmic time.
+/// A key's versions form a skip list, so that an old snapshot passes a hot key's rewrites in
+/// logarithmic time. Every so many versions, one is a *landmark*. The others jump to the landmark
+/// before them, and landmarks jump further.
 const LANDMARK_EVERY: u32 = 16;
 
 #[derive(Clone, Copy)]
@@ -23,7 +28,6 @@ pub(crate) struct Record<'a> {
     pub(super) id: u32,
     previous: u32,
     entry: Entry<'a>,
-    pub(super) end: usize,
 }
 
 #[inline]
@@ -34,19 +38,16 @@ fn word(arena: &[u8], id: u32, number: usize) -> u32 {
 impl<'a> Record<'a> {
     #[inline(always)]
     pub(super) fn at(arena: &'a [u8], id: u32) -> Self {
-        let (len, previous) = (word(arena, id, 0) as usize, word(arena, id, 1));
-        let start = id as usize * ALIGN + if previous == 0 { 8 } else { 16 };
+        let (len, previous) = (word(arena, id, 0) as usize, word(arena, id, 2));
+        let start = id as usize * ALIGN + if previous == 0 { 12 } else { 20 };
         let entry = Entry::decode(&arena[start..start + len]).expect("the memtable encoded it");
-        Self { arena, id, previous, entry, end: start + len }
+        Self { arena, id, previous, entry }
     }
 
-    /// The records from the offset `start` on, in the order they were written.
-    pub(super) fn all_from(arena: &'a [u8], start: usize) -> impl Iterator<Item = Self> {
-        let at = move |start: usize| {
-            let id = start.div_ceil(ALIGN).max(1);
-            (id * ALIGN < arena.len()).then(|| Self::at(arena, id as u32))
-        };
-        std::iter::successors(at(start), move |record| at(record.end))
+    /// The record `id` and all the earlier ones of its memtable, the latest first.
+    pub(super) fn back_from(arena: &'a [u8], id: u32) -> impl Iterator<Item = Self> {
+        let at = move |id: u32| (id != 0).then(|| Self::at(arena, id));
+        std::iter::successors(at(id), move |record| at(word(arena, record.id, 1)))
     }
 
     #[inline]
@@ -61,12 +62,12 @@ impl<'a> Record<'a> {
 
     /// The ID of a landmark before this record, or its own if it is the first.
     fn jump(&self) -> u32 {
-        if self.is_first() { self.id } else { word(self.arena, self.id, 2) }
+        if self.is_first() { self.id } else { word(self.arena, self.id, 3) }
     }
 
     /// How many records of its key come before it.
     fn depth(&self) -> u32 {
-        if self.is_first() { 0 } else { word(self.arena, self.id, 3) }
+        if self.is_first() { 0 } else { word(self.arena, self.id, 4) }
     }
 
     /// The jump of the record that follows this one. Among landmarks, two equal jumps in a row are
@@ -84,7 +85,7 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    pub(super) fn version(&self) -> Version<'a> {
+    pub fn version(&self) -> Version<'a> {
         self.entry.version_at(u64::MAX).expect("a record has a version")
     }
 
@@ -109,31 +110,41 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Appends a record and returns its ID. `scratch` is only reused memory.
+/// An arena for records whose keys and values, with their overhead, take `capacity_bytes`.
+pub(super) fn new_arena(capacity_bytes: usize) -> io::Result<ArenaWriter> {
+    let mut arena = ArenaWriter::new(capacity_bytes + ALIGN)?;
+    // No record lies at offset 0, so the ID 0 can mean "none".
+    arena.append([&[0; ALIGN], &[]]);
+    Ok(arena)
+}
+
+/// Appends a record and returns its ID.
 #[inline]
 pub(super) fn append(
     arena: &mut ArenaWriter,
-    scratch: &mut Vec<u8>,
     key: &[u8],
     version: Version,
     previous: Option<Record>,
+    earlier: u32,
 ) -> u32 {
+    let scratch = &mut arena.scratch;
     scratch.clear();
     scratch.extend_from_slice(&[0; 4]);
+    scratch.extend_from_slice(&earlier.to_le_bytes());
     scratch.extend_from_slice(&previous.map_or(0, |record| record.id).to_le_bytes());
     if let Some(previous) = previous {
         scratch.extend_from_slice(&previous.next_jump().to_le_bytes());
         scratch.extend_from_slice(&(previous.depth() + 1).to_le_bytes());
     }
     // The value may be large, so it goes straight to the arena.
-    let (entry_start, value) = (scratch.len(), version.value.unwrap_or_default());
+    let (entry_start, value) = (scratch.len(), version.payload());
     put_varint(scratch, key.len() as u64);
     scratch.extend_from_slice(key);
     version.encode_header(false, scratch);
     let entry_len = scratch.len() - entry_start + value.len();
     scratch[..4].copy_from_slice(&(entry_len as u32).to_le_bytes());
     let padding = &[0; ALIGN][..entry_len.next_multiple_of(ALIGN) - entry_len];
-    (arena.append(&[scratch, value, padding]) / ALIGN) as u32
+    (arena.append([value, padding]) / ALIGN) as u32
 }
 
 #[cfg(test)]
@@ -142,12 +153,11 @@ mod tests {
 
     #[test]
     fn any_version_of_a_hot_key_is_a_few_steps_away() {
-        let mut writer = ArenaWriter::new(8 << 20).unwrap();
-        writer.append(&[&[0; ALIGN]]);
+        let mut writer = new_arena(8 << 20).unwrap();
         let (arena, mut newest) = (writer.arena().clone(), None);
         for seq in 1..=200_000 {
             let previous = newest.map(|id| Record::at(arena.bytes(), id));
-            newest = Some(append(&mut writer, &mut vec![], b"", Version::put(seq, b""), previous));
+            newest = Some(append(&mut writer, b"", Version::put(seq, b""), previous, 0));
         }
         for seq in (0..200_000).step_by(97) {
             let way = Record::at(arena.bytes(), newest.unwrap()).way_back_to(seq);

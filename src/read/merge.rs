@@ -1,71 +1,66 @@
-//! Merging sources into one stream in key order, with a tournament of losers.
+//! Merging inputs into one stream in key order, with a loser tree.
 //!
-//! Each inner node of a binary tree over the sources holds the loser of the match played there.
+//! The inputs play a knockout tournament, in which the smaller key wins. Each inner node of a binary
+//! tree over them holds the loser of the match played there.
 //! When the winner moves on, only the matches on its way up are played again. A match compares two
 //! integers, and looks at whole keys only if those are equal.
 
 use std::cmp::Ordering;
 use std::hint::select_unpredictable;
 
+use skipstone_sstable::Direction;
 use skipstone_sstable::key::head;
-use skipstone_sstable::{Direction, Leaf, Table};
 use smallvec::SmallVec;
 
-use super::source::Source;
+use super::input::Input;
 use crate::error::Result;
 use crate::keys::common_prefix;
 
-/// A source in the tournament.
+/// An input in the tournament.
 #[derive(Clone, Copy)]
 struct Player {
     /// The head of its key, inverted if the merge goes backward, so that the least always wins.
     head: u64,
-    /// Its position among the sources, with the flags below.
+    /// Its position among the inputs, with the flags below.
     tag: u32,
 }
 
-/// The source has run out.
+/// The input has run out.
 const DONE: u32 = 1 << 31;
-/// The player beat an older source that stands on the same key.
-const HAS_TWIN: u32 = 1 << 30;
+/// The player beat an older input that is on the same key.
+const HAS_OLDER: u32 = 1 << 30;
 
 impl Player {
     #[inline(always)]
-    fn source(self) -> usize {
-        (self.tag & !(DONE | HAS_TWIN)) as usize
+    fn input(self) -> usize {
+        (self.tag & !(DONE | HAS_OLDER)) as usize
     }
 }
 
-/// Yields each source's keys in order. Sources that share a key come up newest first.
+/// Yields each input's keys in order. Sources that share a key come up newest first.
 pub(crate) struct Merge {
-    sources: Vec<Source>,
+    inputs: Vec<Input>,
     /// The overall winner, and then the losers: node `n` has the children `2n` and `2n + 1`.
     tree: Vec<Player>,
+    /// The length of the prefix that all keys share.
     skip: usize,
     /// All ones if the merge goes backward.
     flip: u64,
 }
 
 impl Merge {
-    /// Seeks each of `sources`, which are newest first, as [`Source::seek`] does.
-    pub fn new(
-        mut sources: Vec<Source>,
-        direction: Direction,
-        from: Option<&[u8]>,
-    ) -> Result<Self> {
-        if let Some(key) = from.filter(|key| !key.is_empty()) {
-            prefetch_blocks(&sources, key, direction)?;
-        }
-        let stands: SmallVec<[bool; 16]> =
-            sources.iter_mut().map(|source| source.seek(from)).collect::<Result<_>>()?;
-        let mut stands = stands.into_iter();
-        sources.retain(|_| stands.next() == Some(true));
-        let count = sources.len();
+    /// Seeks each of `inputs`, which are newest first, as [`Input::seek`] does.
+    pub fn new(mut inputs: Vec<Input>, direction: Direction, from: Option<&[u8]>) -> Result<Self> {
+        let is_on_key: SmallVec<[bool; 16]> =
+            inputs.iter_mut().map(|input| input.seek(from)).collect::<Result<_>>()?;
+        let mut is_on_key = is_on_key.into_iter();
+        inputs.retain(|_| is_on_key.next() == Some(true));
+        let count = inputs.len();
         let mut merge = Self {
-            skip: common_prefix(sources.iter().map(Source::common_prefix)).len(),
+            skip: common_prefix(inputs.iter().map(Input::common_prefix)).len(),
             flip: if direction == Direction::Forward { 0 } else { u64::MAX },
             tree: vec![Player { head: u64::MAX, tag: DONE }; count.max(1)],
-            sources,
+            inputs,
         };
         if count > 0 {
             merge.tree[0] = merge.play_below(1);
@@ -75,10 +70,10 @@ impl Merge {
 
     /// Plays all the matches under `node`, and returns its winner.
     fn play_below(&mut self, node: usize) -> Player {
-        if let Some(source) = node.checked_sub(self.sources.len()) {
+        if let Some(input) = node.checked_sub(self.inputs.len()) {
             return Player {
-                head: head(self.sources[source].key(), self.skip) ^ self.flip,
-                tag: source as u32,
+                head: head(self.inputs[input].key(), self.skip) ^ self.flip,
+                tag: input as u32,
             };
         }
         let players = (self.play_below(2 * node), self.play_below(2 * node + 1));
@@ -106,86 +101,69 @@ impl Merge {
         if (a.tag | b.tag) & DONE != 0 {
             return if a.tag & DONE == 0 { (a, b) } else { (b, a) };
         }
-        match self.sources[a.source()].key().cmp(self.sources[b.source()].key()) {
+        match self.inputs[a.input()].key().cmp(self.inputs[b.input()].key()) {
             Ordering::Equal => {
-                let (newer, older) = if a.source() < b.source() { (a, b) } else { (b, a) };
-                (Player { tag: newer.tag | HAS_TWIN, ..newer }, older)
+                let (newer, older) = if a.input() < b.input() { (a, b) } else { (b, a) };
+                (Player { tag: newer.tag | HAS_OLDER, ..newer }, older)
             }
             order if order.is_lt() == (self.flip == 0) => (a, b),
             _ => (b, a),
         }
     }
 
-    /// The source that stands on the next key.
+    /// The input that is on the next key.
     #[inline(always)]
-    pub fn top(&self) -> Option<&Source> {
+    pub fn top(&self) -> Option<&Input> {
         let winner = self.tree[0];
-        (winner.tag & DONE == 0).then(|| &self.sources[winner.source()])
+        (winner.tag & DONE == 0).then(|| &self.inputs[winner.input()])
     }
 
-    /// Whether an older source stands on the same key as the top one.
+    /// Whether an older input is on the same key as the top one.
     #[inline(always)]
-    pub fn top_has_twin(&self) -> bool {
-        self.tree[0].tag & HAS_TWIN != 0
+    pub fn top_has_older(&self) -> bool {
+        self.tree[0].tag & HAS_OLDER != 0
     }
 
-    /// Moves the top source to its next key.
+    /// Moves the top input to its next key.
     #[inline(always)]
     pub fn step(&mut self) -> Result<()> {
-        let source = self.tree[0].source();
-        let head = self.sources[source].step()?.map(|key| head(key, self.skip));
-        self.replay(source, head);
+        let input = self.tree[0].input();
+        let head = self.inputs[input].step()?.map(|key| head(key, self.skip));
+        self.replay(input, head);
         Ok(())
     }
 
-    /// Moves past the top key, in every source that has it.
+    /// Moves past the top key, in every input that has it.
     #[inline(always)]
     pub fn step_past_key(&mut self) -> Result<()> {
         loop {
-            let has_twin = self.top_has_twin();
+            let has_older = self.top_has_older();
             self.step()?;
-            if !has_twin {
+            if !has_older {
                 return Ok(());
             }
         }
     }
 
-    /// Moves the top source on as far as `key`, or with no key to its end.
+    /// Moves the top input on as far as `key`, or with no key to its end.
     pub fn skip_to(&mut self, key: Option<&[u8]>) -> Result<()> {
-        let source = self.tree[0].source();
-        let stands = key.is_some() && self.sources[source].seek(key)?;
-        self.replay(source, stands.then(|| head(self.sources[source].key(), self.skip)));
+        let input = self.tree[0].input();
+        let is_on_key = key.is_some() && self.inputs[input].seek(key)?;
+        self.replay(input, is_on_key.then(|| head(self.inputs[input].key(), self.skip)));
         Ok(())
     }
 
     #[inline(always)]
-    fn replay(&mut self, source: usize, head: Option<u64>) {
+    fn replay(&mut self, input: usize, head: Option<u64>) {
         let mut winner = match head {
-            Some(head) => Player { head: head ^ self.flip, tag: source as u32 },
-            None => Player { head: u64::MAX, tag: source as u32 | DONE },
+            Some(head) => Player { head: head ^ self.flip, tag: input as u32 },
+            None => Player { head: u64::MAX, tag: input as u32 | DONE },
         };
-        let mut node = (source + self.sources.len()) / 2;
+        let mut node = (input + self.inputs.len()) / 2;
         while node > 0 {
             (winner, self.tree[node]) = self.play(winner, self.tree[node]);
             node /= 2;
         }
         self.tree[0] = winner;
     }
-}
-
-/// Starts fetching each source's block for `key`, so that their seeks' cache misses overlap.
-fn prefetch_blocks(sources: &[Source], key: &[u8], direction: Direction) -> Result<()> {
-    let tables = sources.iter().filter_map(|source| source.table_for(key));
-    let leaves: SmallVec<[_; 16]> =
-        tables.map(|table| Ok((table, table.find_leaf(key)?))).collect::<Result<_>>()?;
-    leaves.iter().for_each(|&(table, leaf)| table.prefetch_leaf(leaf));
-    let find = |&(table, leaf): &(&Table, Leaf)| Ok(table.find_block(leaf, key)?);
-    let blocks: SmallVec<[_; 16]> = leaves.iter().map(find).collect::<Result<_>>()?;
-    // The fewer the sources, the further a short scan gets in each.
-    let pages = (6 / leaves.len().max(1)).min(3);
-    for ((table, _), block) in leaves.iter().zip(blocks) {
-        table.prefetch_header(block);
-        table.prefetch_pages_after(block, direction, pages);
-    }
-    Ok(())
 }

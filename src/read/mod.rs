@@ -1,25 +1,31 @@
-//! The read path. Point lookups go through the [`skip`] layer; scans [`merge`] every source.
+//! The read path.
+//!
+//! A [lookup](get) goes through the memtables and then the runs, newest first, and stops at the first
+//! version of its key. A [scan] [merges](merge) all of them into one stream in key order.
 
-mod batch;
-pub(crate) mod head_start;
+mod explain;
+mod get;
+mod multi_get;
+
+mod first_blocks;
+pub(crate) mod input;
 pub(crate) mod merge;
 pub(crate) mod scan;
-mod skip;
-pub(crate) mod source;
+pub(crate) mod start_hints;
 
-use skipstone_sstable::Version;
+use std::sync::Arc;
 
-use crate::clock::SteadyClock;
-use crate::error::Result;
-use crate::value::Value;
-use crate::version::view::View;
+use skipstone_sstable::{EntryKind, Version};
+
+use crate::catalog::view::View;
+use crate::clock::StoreClock;
 
 /// The time that expiry is judged by.
 #[derive(Clone, Copy)]
 pub(crate) enum Time<'a> {
-    /// Asked only when a value with an expiry time is met.
-    Live(&'a SteadyClock),
-    Frozen(u64),
+    /// The clock, which is read only when a value with an expiry time is met.
+    Live(&'a StoreClock),
+    Fixed(u64),
 }
 
 impl Time<'_> {
@@ -27,51 +33,69 @@ impl Time<'_> {
     pub fn now_ms(self) -> u64 {
         match self {
             Self::Live(clock) => clock.now_ms(),
-            Self::Frozen(time_ms) => time_ms,
+            Self::Fixed(time_ms) => time_ms,
         }
     }
 }
 
-/// A keyspace at one point in the order of writes.
+/// A keyspace at one point in the order of writes. It sees the versions up to `seq`, and no later ones.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
-    pub view: &'a View,
+    pub view: &'a Arc<View>,
     pub seq: u64,
     pub time: Time<'a>,
 }
 
-impl Reader<'_> {
-    /// What the key holds, given the newest of its versions that this reader sees. An expired or
-    /// covered version ends the search like a delete, and never uncovers an older one.
+/// A value that a reader has found, borrowed from where it is stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Hit<'a> {
+    pub value: &'a [u8],
+    pub expires_ms: Option<u64>,
+}
+
+/// What a key holds, as far as one memtable or table, or all of them, can tell.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lookup<T> {
+    Found(T),
+    /// Its newest version is a tombstone.
+    Deleted,
+    /// Its newest version is covered by a range tombstone.
+    RangeDeleted,
+    Expired,
+    /// It has no version here. Only this answer sends a lookup on to older data.
+    NotFound,
+}
+
+impl<T> Lookup<T> {
     #[inline(always)]
-    pub fn value_of<'v>(&self, key: &[u8], version: Version<'v>) -> Option<&'v [u8]> {
-        let is_dead = version.expires_ms.is_some_and(|expiry| expiry <= self.time.now_ms())
-            || self.view.covering(key, version.seq, self.seq).is_some();
-        version.value.filter(|_| !is_dead)
+    pub fn is_final(&self) -> bool {
+        !matches!(self, Self::NotFound)
+    }
+
+    #[inline(always)]
+    pub fn found(self) -> Option<T> {
+        if let Self::Found(found) = self { Some(found) } else { None }
     }
 }
 
-/// The lookups that keyspaces and snapshots offer. They are not generic where they need not be, so
-/// that they are compiled once, here, with everything inlined into them.
 impl Reader<'_> {
-    pub fn get_value(&self, key: &[u8]) -> Result<Option<Value>> {
-        self.get(key, |value| Value::from(value))
-    }
-
-    pub fn contains_key(&self, key: &[u8]) -> Result<bool> {
-        Ok(self.get(key, |_| ())?.is_some())
-    }
-
-    pub fn multi_get<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<Option<Value>>> {
-        let mut values = Vec::new();
-        values.resize_with(keys.len(), || None);
-        self.for_each_found(keys, |place, value| Value::copy_into(&mut values[place], value))?;
-        Ok(values)
-    }
-
-    pub fn multi_contains<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<bool>> {
-        let mut answers = vec![false; keys.len()];
-        self.for_each_found(keys, |place, _| answers[place] = true)?;
-        Ok(answers)
+    /// What `key` holds, given the newest of its versions that this reader sees. A value is lent to
+    /// `take`.
+    #[inline(always)]
+    pub fn resolve<T>(
+        &self,
+        key: &[u8],
+        version: Option<Version>,
+        take: impl FnOnce(Hit) -> T,
+    ) -> Lookup<T> {
+        let Some(Version { seq, kind }) = version else { return Lookup::NotFound };
+        let EntryKind::Put { value, expires_ms } = kind else { return Lookup::Deleted };
+        if self.view.covering(key, seq, self.seq).is_some() {
+            Lookup::RangeDeleted
+        } else if expires_ms.is_some_and(|expiry| expiry <= self.time.now_ms()) {
+            Lookup::Expired
+        } else {
+            Lookup::Found(take(Hit { value, expires_ms }))
+        }
     }
 }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use skipstone_sstable::{Direction, Version};
 
-use super::head_start::{HeadStarts, Note, WORTH_A_NOTE};
+use super::first_blocks;
+use super::input::Input;
 use super::merge::Merge;
-use super::source::Source;
+use super::start_hints::{MIN_DEAD_ENTRIES, StartHint, StartHints};
 use super::{Reader, Time};
+use crate::catalog::partition::Partition;
+use crate::catalog::view::View;
 use crate::error::Result;
 use crate::keys::{KeyRange, next_key};
-use crate::version::tree::{Run, Tree};
-use crate::version::view::View;
+use crate::run::Run;
 
 /// What to scan, and as of when.
 pub(crate) struct Query {
@@ -24,89 +26,92 @@ pub(crate) struct Query {
     pub is_prefix: bool,
     /// The partitions to leave out.
     pub skips_partition: Vec<bool>,
-    pub head_starts: Option<Arc<HeadStarts>>,
+    /// Where earlier scans found their first live key. A scan of an old snapshot cannot use them.
+    pub start_hints: Option<Arc<StartHints>>,
 }
 
 impl Query {
-    pub fn new(reader: Reader, view: Arc<View>, range: KeyRange) -> Self {
+    pub fn new(reader: Reader, range: KeyRange) -> Self {
         Self {
-            view,
+            view: reader.view.clone(),
             seq: reader.seq,
             time_ms: reader.time.now_ms(),
             range,
             is_prefix: false,
             skips_partition: Vec::new(),
-            head_starts: None,
+            start_hints: None,
         }
     }
 
-    fn trees(&self) -> impl Iterator<Item = &Tree> {
-        let version = &*self.view.version;
+    /// The partitions that may hold keys of the range.
+    fn partitions(&self) -> impl Iterator<Item = &Partition> {
+        let layout = &*self.view.layout;
         let tagged =
-            self.is_prefix.then(|| version.routing.partition_for_prefix(&self.range.low)).flatten();
+            self.is_prefix.then(|| layout.routing.partition_for_prefix(&self.range.low)).flatten();
         let partitions = match tagged {
             Some(partition) => partition..partition + 1,
             None => {
-                version.routing.partitions_for_range(&self.range.low, self.range.high.as_deref())
+                layout.routing.partitions_for_range(&self.range.low, self.range.high.as_deref())
             }
         };
         partitions
             .filter(|&partition| self.skips_partition.get(partition) != Some(&true))
-            .map(|partition| &*version.trees[partition])
+            .map(|partition| &*layout.partitions[partition])
     }
 
     /// The tables of `run` that may hold keys of the range.
-    fn tables(&self, tree: &Tree, run: &Run) -> Result<Range<usize>> {
+    fn tables(&self, partition: &Partition, run: &Run) -> Result<Range<usize>> {
         let tables = run.overlapping(&self.range);
         // If a prefix spans two tables, each has a bound that starts with it.
         if self.is_prefix
             && tables.len() == 1
             && !run.tables[tables.start].table.may_contain_prefix(&self.range.low)?
         {
-            tree.counts.mine().tables_skipped_by_prefix.add(1);
+            partition.counts.mine().tables_skipped_by_prefix.add(1);
             return Ok(0..0);
         }
         Ok(tables)
     }
 
     /// The memtables, and the runs that `wanted` accepts, merged from the start of the range.
-    pub fn merge(&self, direction: Direction, wanted: impl Fn(&Source) -> bool) -> Result<Merge> {
+    pub fn merge(&self, direction: Direction, wanted: impl Fn(&Input) -> bool) -> Result<Merge> {
         let from = match direction {
             Direction::Forward => Some(self.range.low.as_slice()),
             Direction::Backward => self.range.high.as_deref(),
         };
-        Merge::new(self.sources(direction, wanted)?, direction, from)
+        self.seek(self.inputs(direction, wanted)?, direction, from)
     }
 
-    /// All sources, merged from `first_key` on. With no key, there is nothing to merge.
+    /// All inputs, merged from `first_key` on. With no key, there is nothing to merge.
     fn merge_from(&self, direction: Direction, first_key: Option<&[u8]>) -> Result<Merge> {
         let Some(key) = first_key else { return Merge::new(Vec::new(), direction, None) };
         let from = if direction == Direction::Forward { key.to_vec() } else { next_key(key) };
-        Merge::new(self.sources(direction, |_| true)?, direction, Some(&from))
+        self.seek(self.inputs(direction, |_| true)?, direction, Some(&from))
     }
 
-    fn sources(
-        &self,
-        direction: Direction,
-        wanted: impl Fn(&Source) -> bool,
-    ) -> Result<Vec<Source>> {
-        let mut sources = Vec::with_capacity(8);
+    fn seek(&self, inputs: Vec<Input>, direction: Direction, from: Option<&[u8]>) -> Result<Merge> {
+        first_blocks::fetch(&inputs, from, direction, &self.view.disk)?;
+        Merge::new(inputs, direction, from)
+    }
+
+    fn inputs(&self, direction: Direction, wanted: impl Fn(&Input) -> bool) -> Result<Vec<Input>> {
+        let mut inputs = Vec::with_capacity(8);
         if !self.range.is_empty() {
-            sources.extend(
+            inputs.extend(
                 self.view
                     .memtables
                     .iter()
-                    .flat_map(|memtable| Source::of_memtable(memtable, direction)),
+                    .flat_map(|memtable| Input::of_memtable(memtable, direction)),
             );
-            for tree in self.trees() {
-                for run in tree.runs.iter().rev() {
-                    sources.extend(
-                        Source::of_run(run, self.tables(tree, run)?, direction).filter(&wanted),
+            for partition in self.partitions() {
+                for run in partition.runs.iter().rev() {
+                    inputs.extend(
+                        Input::of_run(run, self.tables(partition, run)?, direction).filter(&wanted),
                     );
                 }
             }
         }
-        Ok(sources)
+        Ok(inputs)
     }
 }
 
@@ -115,46 +120,46 @@ pub(crate) struct Scan {
     merge: Merge,
     direction: Direction,
     /// Whether the merge's top is the entry that was last returned.
-    stands: bool,
+    is_valid: bool,
     passed_over: u64,
 }
 
 impl Scan {
     /// Finds the first live key, which the first [`Scan::advance`] then returns.
     pub fn new(query: &Query, direction: Direction) -> Result<Self> {
-        let note = query.head_starts.as_ref().and_then(|notes| notes.take(query, direction));
-        let merge = match &note {
-            Some(note) => query.merge_from(direction, note.first_key.as_deref())?,
+        let hint = query.start_hints.as_ref().and_then(|hints| hints.take(query, direction));
+        let merge = match &hint {
+            Some(hint) => query.merge_from(direction, hint.first_key.as_deref())?,
             None => query.merge(direction, |_| true)?,
         };
-        let mut scan = Self { merge, direction, stands: false, passed_over: 0 };
+        let mut scan = Self { merge, direction, is_valid: false, passed_over: 0 };
         scan.advance(query)?;
-        if let Some(notes) = query
-            .head_starts
+        if let Some(hints) = query
+            .start_hints
             .as_ref()
-            .filter(|_| note.is_some() || scan.passed_over >= WORTH_A_NOTE)
+            .filter(|_| hint.is_some() || scan.passed_over >= MIN_DEAD_ENTRIES)
         {
-            let mut note = note.unwrap_or_else(|| Note::new(query, direction));
-            note.first_key = scan.current(query).map(|(key, _)| key.to_vec());
-            notes.put(note);
+            let mut hint = hint.unwrap_or_else(|| StartHint::new(query, direction));
+            hint.first_key = scan.current(query).map(|(key, _)| key.to_vec());
+            hints.put(hint);
         }
-        Ok(Self { stands: false, ..scan })
+        Ok(Self { is_valid: false, ..scan })
     }
 
     /// Moves to the next live key, and returns whether there is one.
     #[inline(always)]
     pub fn advance(&mut self, query: &Query) -> Result<bool> {
-        if std::mem::take(&mut self.stands) {
+        if std::mem::take(&mut self.is_valid) {
             self.merge.step_past_key()?;
         }
         // Most entries are a plain value in a table, and need no more thought than this.
-        self.stands = match self.merge.top().and_then(|source| source.plain_at(query.seq)) {
-            Some(cursor) if !query.view.has_range_deletes() => {
+        self.is_valid = match self.merge.top().and_then(|input| input.plain_at(query.seq)) {
+            Some(cursor) if !query.view.has_range_tombstones() => {
                 self.is_in_range(query, || cursor.plain_entry().0)
             }
             _ => self.find_live(query)?,
         };
-        Ok(self.stands)
+        Ok(self.is_valid)
     }
 
     #[inline(always)]
@@ -169,14 +174,13 @@ impl Scan {
     /// Moves on until the top is a live key, and returns whether the range has one.
     #[inline(never)]
     fn find_live(&mut self, query: &Query) -> Result<bool> {
-        let reader =
-            Reader { view: &query.view, seq: query.seq, time: Time::Frozen(query.time_ms) };
-        while let Some(source) = self.merge.top() {
-            let (key, version) = source.entry_at(query.seq);
+        let reader = Reader { view: &query.view, seq: query.seq, time: Time::Fixed(query.time_ms) };
+        while let Some(input) = self.merge.top() {
+            let (key, version) = input.entry_at(query.seq);
             if !self.is_in_range(query, || key) {
                 break;
             }
-            if version.is_some_and(|version| reader.value_of(key, version).is_some()) {
+            if reader.resolve(key, version, |_| ()).found().is_some() {
                 return Ok(true);
             }
             self.pass_over(query)?;
@@ -188,18 +192,18 @@ impl Scan {
     #[inline(never)]
     fn pass_over(&mut self, query: &Query) -> Result<()> {
         self.passed_over += 1;
-        let source = self.merge.top().expect("there is a top entry");
-        let (key, Some(version)) = source.entry_at(query.seq) else { return self.merge.step() };
-        // A run that is older than a range delete has nothing left in all of its range.
+        let input = self.merge.top().expect("there is a top entry");
+        let (key, Some(version)) = input.entry_at(query.seq) else { return self.merge.step() };
+        // A run that is older than a range tombstone has nothing left in all of its range.
         match query
             .view
             .covering(key, version.seq, query.seq)
-            .filter(|delete| source.is_older_than(delete.seq))
+            .filter(|tombstone| input.is_older_than(tombstone.seq))
         {
-            Some(delete) if self.direction == Direction::Forward => {
-                self.merge.skip_to(delete.range.high.as_deref())
+            Some(tombstone) if self.direction == Direction::Forward => {
+                self.merge.skip_to(tombstone.range.high.as_deref())
             }
-            Some(delete) => self.merge.skip_to(Some(&delete.range.low)),
+            Some(tombstone) => self.merge.skip_to(Some(&tombstone.range.low)),
             None => self.merge.step_past_key(),
         }
     }
@@ -207,16 +211,18 @@ impl Scan {
     /// The entry that the last successful [`Scan::advance`] found.
     #[inline(never)]
     pub fn current(&self, query: &Query) -> Option<(&[u8], Version<'_>)> {
-        let (key, version) = self.merge.top().filter(|_| self.stands)?.entry_at(query.seq);
+        let (key, version) = self.merge.top().filter(|_| self.is_valid)?.entry_at(query.seq);
         Some((key, version?))
     }
 
     /// The key and the value of [`Scan::current`].
     #[inline(always)]
     pub fn current_pair(&self, query: &Query) -> Option<(&[u8], &[u8])> {
-        match self.merge.top().filter(|_| self.stands)?.plain_at(query.seq) {
+        match self.merge.top().filter(|_| self.is_valid)?.plain_at(query.seq) {
             Some(cursor) => Some(cursor.plain_entry()),
-            None => self.current(query).and_then(|(key, version)| Some((key, version.value?))),
+            None => {
+                self.current(query).and_then(|(key, version)| Some((key, version.kind.value()?)))
+            }
         }
     }
 }

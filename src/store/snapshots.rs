@@ -1,9 +1,10 @@
-//! The list of live snapshots, which tells a flush or compaction what it must keep.
+//! The list of live snapshots, which tells a flush or a compaction what it must keep.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::clock::SteadyClock;
-use crate::version::retention::Retention;
+use super::Store;
+use crate::catalog::view::View;
 
 /// A point in the order of writes, and the time that expiry is judged by.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,33 +13,41 @@ pub(crate) struct Moment {
     pub time_ms: u64,
 }
 
-/// How many snapshots there are of each moment. Moments are taken under the list's lock, so their
-/// two numbers ascend together.
+/// How many snapshots there are of each moment.
 #[derive(Default)]
-pub(crate) struct Snapshots(BTreeMap<Moment, usize>);
+pub(super) struct SnapshotList(BTreeMap<Moment, usize>);
 
-impl Snapshots {
-    pub fn add(&mut self, moment: Moment) {
-        *self.0.entry(moment).or_default() += 1;
+/// Each keyspace's view, by ID.
+pub(crate) type Views = BTreeMap<u32, Arc<View>>;
+
+impl Store {
+    /// Registers a snapshot of this moment, until [`Store::remove_snapshot`].
+    ///
+    /// Another process's compactions know nothing of a read-only store's snapshots, so those are
+    /// given the views to hold on to.
+    pub fn add_snapshot(&self) -> (Moment, Option<Views>) {
+        let mut list = self.snapshots.lock();
+        let moment = Moment { seq: self.sequences.visible(), time_ms: self.clock.now_ms() };
+        *list.0.entry(moment).or_default() += 1;
+        (moment, self.is_read_only().then(|| self.views()))
     }
 
-    pub fn remove(&mut self, moment: Moment) {
-        match self.0.get_mut(&moment) {
+    pub fn remove_snapshot(&self, moment: Moment) {
+        let list = &mut self.snapshots.lock().0;
+        match list.get_mut(&moment) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(self.0.remove(&moment)),
+            _ => drop(list.remove(&moment)),
         }
     }
 
-    pub fn retention(&self, newest_seq: u64, clock: &SteadyClock) -> Retention {
-        let mut snapshots: Vec<u64> =
-            self.0.keys().map(|moment| moment.seq).take_while(|&seq| seq < newest_seq).collect();
-        snapshots.dedup();
-        let oldest = self.0.keys().next();
-        Retention {
-            snapshots,
-            time_ms: oldest.map_or_else(|| clock.now_ms(), |moment| moment.time_ms),
-            has_snapshots: oldest.is_some(),
-            ..Retention::newest_only(newest_seq)
-        }
+    /// The live snapshots in order of sequence number, and the time now. Any snapshot that is not
+    /// among them is of a later moment.
+    pub fn snapshots(&self) -> (Vec<Moment>, u64) {
+        let list = self.snapshots.lock();
+        (list.0.keys().copied().collect(), self.clock.now_ms())
+    }
+
+    pub fn views(&self) -> Views {
+        self.keyspaces().iter().map(|keyspace| (keyspace.id, keyspace.last_view())).collect()
     }
 }

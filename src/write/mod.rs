@@ -1,9 +1,12 @@
-//! What a write is made of: its encoding, the log, the shared sync and the memtables of one log.
+//! The write path.
 //!
-//! [`store::commit`](crate::store::commit) takes a batch through them in order.
+//! A batch is encoded once as [`ops`]. Its [commit] appends those bytes to the [write-ahead log](wal)
+//! and applies them to the memtables, and then waits for a sync that it shares with other writers by
+//! [group commit](group_commit). After a crash, [replay] reads the log back into memtables.
 
-pub(crate) mod generation;
-pub(crate) mod group_sync;
-pub(crate) mod log;
+pub(crate) mod commit;
+pub(crate) mod conditional;
+pub(crate) mod group_commit;
 pub(crate) mod ops;
 pub(crate) mod replay;
+pub(crate) mod wal;

@@ -7,45 +7,49 @@
 //! range delete  = 3 | keyspace | low | high
 //! ```
 
-use skipstone_sstable::Version;
+use skipstone_filter::hash;
+use skipstone_sstable::EntryKind;
 use skipstone_sstable::codec::{Decoder, put_bytes, put_varint};
+use smallvec::SmallVec;
 
-use super::log::RECORD_HEADER_BYTES;
+use super::wal::RECORD_HEADER_BYTES;
 use crate::error::Result;
 use crate::keys::KeyRange;
 use crate::limits::{self, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
-use crate::memtable::ENTRY_OVERHEAD_BYTES;
+use crate::memtable::{ENTRY_OVERHEAD_BYTES, MemtableSet};
 
 const PUT: u8 = 0;
 const DELETE: u8 = 1;
 const EXPIRING_PUT: u8 = 2;
 const RANGE_DELETE: u8 = 3;
 
-/// What a range delete takes in a memtable, beyond copies of its bounds.
+/// What a range tombstone takes in a memtable, beyond copies of its bounds.
 const RANGE_OVERHEAD_BYTES: usize = 512;
+/// How many writes overlap their cache misses in the memtables.
+const PREFETCH_OPS: usize = 64;
 
 /// One operation on a keyspace.
 pub(crate) enum Op<'a> {
-    /// A put, or with no value a delete. The sequence number is given at commit.
-    Set(&'a [u8], Version<'a>),
+    /// A new version of a key. It gets its sequence number at the commit.
+    Set(&'a [u8], EntryKind<'a>),
     DeleteRange(KeyRange),
 }
 
 impl<'a> Op<'a> {
     pub fn put(key: &'a [u8], value: &'a [u8], expires_ms: Option<u64>) -> Self {
-        Self::Set(key, Version { seq: 0, value: Some(value), expires_ms })
+        Self::Set(key, EntryKind::Put { value, expires_ms })
     }
 
     pub fn delete(key: &'a [u8]) -> Self {
-        Self::Set(key, Version::delete(0))
+        Self::Set(key, EntryKind::Tombstone)
     }
 
     /// The most that it takes in a memtable, and in the log.
     #[inline]
     pub fn cost_bytes(&self) -> usize {
         match self {
-            Self::Set(key, version) => {
-                key.len() + version.value.map_or(0, <[u8]>::len) + ENTRY_OVERHEAD_BYTES
+            Self::Set(key, kind) => {
+                key.len() + kind.value().map_or(0, <[u8]>::len) + ENTRY_OVERHEAD_BYTES
             }
             Self::DeleteRange(KeyRange { low, high }) => {
                 3 * (low.len() + high.as_ref().map_or(0, Vec::len)) + RANGE_OVERHEAD_BYTES
@@ -56,9 +60,9 @@ impl<'a> Op<'a> {
     #[inline]
     pub fn check_limits(&self) -> Result<()> {
         match self {
-            Self::Set(key, version) => {
+            Self::Set(key, kind) => {
                 limits::check("a key", key.len(), MAX_KEY_BYTES)?;
-                limits::check("a value", version.value.map_or(0, <[u8]>::len), MAX_VALUE_BYTES)
+                limits::check("a value", kind.value().map_or(0, <[u8]>::len), MAX_VALUE_BYTES)
             }
             Self::DeleteRange(KeyRange { low, high }) => {
                 let longest = low.len().max(high.as_ref().map_or(0, Vec::len));
@@ -93,11 +97,54 @@ pub(crate) fn decode(payload: &[u8]) -> impl Iterator<Item = Option<(u32, Op<'_>
     std::iter::from_fn(move || (!input.rest().is_empty()).then(|| Op::decode(&mut input)))
 }
 
+/// Applies `op` to a keyspace's memtable, under the next sequence number.
+#[inline]
+pub(crate) fn apply(memtables: &mut MemtableSet, keyspace: u32, op: Op) {
+    memtables.used_bytes += op.cost_bytes();
+    match op {
+        Op::Set(key, kind) => memtables.insert(keyspace, key, kind),
+        Op::DeleteRange(range) => memtables.delete_range(keyspace, range),
+    }
+}
+
+/// Applies `ops`, whose first group has been [prefetched](prefetch), and prefetches the later groups.
+#[inline]
+pub(crate) fn apply_all<'a>(
+    memtables: &mut MemtableSet,
+    mut ops: impl Iterator<Item = (u32, Op<'a>)> + Clone,
+) {
+    let mut count = 0;
+    while let Some((keyspace, op)) = ops.next() {
+        apply(memtables, keyspace, op);
+        count += 1;
+        if count % PREFETCH_OPS == 0 {
+            prefetch(memtables, ops.clone());
+        }
+    }
+}
+
+/// Starts fetching the index slots of the first group of `ops`. Cache misses overlap only in a loop
+/// that does nothing else, so the keys are hashed beforehand.
+#[inline]
+pub(crate) fn prefetch<'a>(memtables: &MemtableSet, ops: impl Iterator<Item = (u32, Op<'a>)>) {
+    let mut places = SmallVec::<[_; PREFETCH_OPS]>::new();
+    for (keyspace, op) in ops.take(PREFETCH_OPS) {
+        if let (Op::Set(key, _), Some(memtable)) = (op, memtables.memtable(keyspace)) {
+            places.push((memtable, hash(key)));
+        }
+    }
+    for &(memtable, hash) in &places {
+        memtable.prefetch_slot(hash);
+        memtable.prefetch_bloom(hash);
+    }
+}
+
 /// Encoded operations, behind room for a log record's header.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ops {
     record: Vec<u8>,
     pub count: u64,
+    /// The sum of [`Op::cost_bytes`].
     pub cost_bytes: usize,
 }
 
@@ -113,7 +160,8 @@ impl Ops {
             out.extend_from_slice(&[0; RECORD_HEADER_BYTES]);
         }
         match op {
-            Op::Set(key, Version { value, expires_ms, .. }) => {
+            Op::Set(key, kind) => {
+                let (value, expires_ms) = (kind.value(), kind.expires_ms());
                 out.push(value.map_or(DELETE, |_| expires_ms.map_or(PUT, |_| EXPIRING_PUT)));
                 put_varint(out, keyspace.into());
                 put_bytes(out, key);

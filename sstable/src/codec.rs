@@ -35,6 +35,12 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
+/// Appends a count, and then each of `items`.
+pub fn put_list<T>(out: &mut Vec<u8>, items: &[T], put: impl Fn(&mut Vec<u8>, &T)) {
+    put_varint(out, items.len() as u64);
+    items.iter().for_each(|item| put(out, item));
+}
+
 /// Takes values off the front of a slice. Each call gives `None` if the input ends too soon.
 #[derive(Clone, Debug)]
 pub struct Decoder<'a> {
@@ -89,6 +95,11 @@ impl<'a> Decoder<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
+    /// Sixteen bytes, little-endian.
+    pub fn u128(&mut self) -> Option<u128> {
+        self.array().map(u128::from_le_bytes)
+    }
+
     /// What [`put_varint`] wrote.
     #[inline(always)]
     pub fn varint(&mut self) -> Option<u64> {
@@ -111,6 +122,11 @@ impl<'a> Decoder<'a> {
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let count = self.varint()?;
         (0..count).map(|_| item(self)).collect()
+    }
+
+    /// A list of no item or one. The outer `None` means that it does not decode.
+    pub fn optional<T>(&mut self, item: impl FnMut(&mut Self) -> Option<T>) -> Option<Option<T>> {
+        self.list(item).filter(|items| items.len() <= 1).map(|mut items| items.pop())
     }
 }
 

@@ -78,10 +78,7 @@ impl ReadAhead {
         if block.start > block.end || block.end > data_bytes {
             return Err(file.damaged(block.start, "the index points outside the data blocks"));
         }
-        let ahead = |bytes: u64| match direction {
-            Direction::Forward => block.start..data_bytes.min(block.end + bytes),
-            Direction::Backward => block.start.saturating_sub(bytes)..block.end,
-        };
+        let ahead = |bytes: u64| table.extended(block, direction, bytes);
         let is_covered = self.range.start <= block.start && block.end <= self.range.end;
         let base = if let Some(map) = &file.map {
             if self.bytes.is_empty() {

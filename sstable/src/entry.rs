@@ -20,29 +20,80 @@ const SEQ_LEN_MASK: u8 = 0x07;
 const MORE: u8 = 0x08;
 const KIND_MASK: u8 = 0xf0;
 const PUT: u8 = 0x00;
-const DELETE: u8 = 0x10;
+const TOMBSTONE: u8 = 0x10;
 const EXPIRING_PUT: u8 = 0x20;
 
-/// What one write made of a key.
+/// What one write made of a key. Under multi-version concurrency control (MVCC) a write never
+/// changes an earlier one: it adds a version with a higher sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version<'a> {
     /// The write's place in the store's order of writes.
     pub seq: u64,
-    /// The value, or `None` for a delete.
-    pub value: Option<&'a [u8]>,
-    /// When the value stops existing, in milliseconds since the Unix epoch.
-    pub expires_ms: Option<u64>,
+    /// What was written.
+    pub kind: EntryKind<'a>,
+}
+
+/// What a write does to its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind<'a> {
+    /// Gives the key a value.
+    Put {
+        /// The value.
+        value: &'a [u8],
+        /// When the value stops existing, in milliseconds since the Unix epoch.
+        expires_ms: Option<u64>,
+    },
+    /// Marks the key as deleted, which hides its older versions.
+    Tombstone,
+}
+
+impl<'a> EntryKind<'a> {
+    /// The value of a put.
+    #[inline(always)]
+    pub fn value(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Put { value, .. } => Some(value),
+            Self::Tombstone => None,
+        }
+    }
+
+    /// The expiry time of a put that has one.
+    #[inline(always)]
+    pub fn expires_ms(self) -> Option<u64> {
+        match self {
+            Self::Put { expires_ms, .. } => expires_ms,
+            Self::Tombstone => None,
+        }
+    }
 }
 
 impl<'a> Version<'a> {
     /// A value that never expires.
+    #[inline(always)]
     pub fn put(seq: u64, value: &'a [u8]) -> Self {
-        Self { seq, value: Some(value), expires_ms: None }
+        Self { seq, kind: EntryKind::Put { value, expires_ms: None } }
     }
 
-    /// A delete.
-    pub fn delete(seq: u64) -> Self {
-        Self { seq, value: None, expires_ms: None }
+    /// A value that expires at `expires_ms`.
+    pub fn expiring(seq: u64, value: &'a [u8], expires_ms: u64) -> Self {
+        Self { seq, kind: EntryKind::Put { value, expires_ms: Some(expires_ms) } }
+    }
+
+    /// A tombstone.
+    pub fn tombstone(seq: u64) -> Self {
+        Self { seq, kind: EntryKind::Tombstone }
+    }
+
+    /// Whether it marks the key as deleted.
+    #[inline(always)]
+    pub fn is_tombstone(&self) -> bool {
+        matches!(self.kind, EntryKind::Tombstone)
+    }
+
+    /// The bytes that follow its header: the value, or none for a tombstone.
+    #[inline(always)]
+    pub fn payload(&self) -> &'a [u8] {
+        self.kind.value().unwrap_or_default()
     }
 
     /// Appends all of the version that comes before its value.
@@ -50,20 +101,20 @@ impl<'a> Version<'a> {
     pub fn encode_header(&self, more: bool, out: &mut Vec<u8>) {
         assert!(self.seq <= MAX_SEQ, "sequence numbers have 56 bits");
         let seq_len = 8 - self.seq.leading_zeros() as usize / 8;
-        let kind = match (self.value, self.expires_ms) {
-            (None, _) => DELETE,
-            (Some(_), None) => PUT,
-            (Some(_), Some(_)) => EXPIRING_PUT,
+        let kind = match self.kind {
+            EntryKind::Put { expires_ms: None, .. } => PUT,
+            EntryKind::Put { expires_ms: Some(_), .. } => EXPIRING_PUT,
+            EntryKind::Tombstone => TOMBSTONE,
         };
         let flags = kind | if more { MORE } else { 0 } | seq_len as u8;
         // A fixed-size copy and a truncation are cheaper than a copy of variable size.
         out.extend_from_slice(&(self.seq << 8 | u64::from(flags)).to_le_bytes());
         out.truncate(out.len() - (7 - seq_len));
-        if let (EXPIRING_PUT, Some(expires_ms)) = (kind, self.expires_ms) {
+        if let Some(expires_ms) = self.kind.expires_ms() {
             out.extend_from_slice(&expires_ms.to_le_bytes());
         }
         if more {
-            put_varint(out, self.value.map_or(0, <[u8]>::len) as u64);
+            put_varint(out, self.payload().len() as u64);
         }
     }
 
@@ -81,12 +132,12 @@ impl<'a> Version<'a> {
         } else {
             (input.bytes()?, input.rest())
         };
-        let value = match kind {
-            PUT | EXPIRING_PUT => Some(value),
-            DELETE => None,
+        let kind = match kind {
+            PUT | EXPIRING_PUT => EntryKind::Put { value, expires_ms },
+            TOMBSTONE => EntryKind::Tombstone,
             _ => return None,
         };
-        Some((Self { seq, value, expires_ms }, older))
+        Some((Self { seq, kind }, older))
     }
 }
 
@@ -109,7 +160,7 @@ impl<'a> Entry<'a> {
         let mut versions = versions.into_iter().peekable();
         while let Some(version) = versions.next() {
             version.encode_header(versions.peek().is_some(), out);
-            out.extend_from_slice(version.value.unwrap_or_default());
+            out.extend_from_slice(version.payload());
         }
     }
 

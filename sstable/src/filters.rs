@@ -110,6 +110,22 @@ impl FilterBlock {
         self.shape.contains_hash_with(hash, |at, out| self.section.read_into(file, at, out))
     }
 
+    /// Starts reading the page that [`FilterBlock::may_contain`] will probe, unless it is in memory.
+    pub(crate) fn will_need(&self, file: &File, hash: u64) {
+        if self.loaded.is_some() {
+            return;
+        }
+        // A Ribbon first reads single bytes of its thresholds, which say where to probe. Those take
+        // so few pages that they stay cached. The next read is the probe, which is only announced.
+        let _ = self.shape.contains_hash_with(hash, |at, out| {
+            if out.len() == 1 {
+                return self.section.read_into(file, at, out).map_err(drop);
+            }
+            self.section.will_need(file, at, out.len());
+            Err(())
+        });
+    }
+
     /// The filter itself, if the table is [resident](crate::Table::resident).
     #[inline]
     pub fn filter(&self) -> Option<&Filter> {

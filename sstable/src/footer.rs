@@ -12,7 +12,7 @@ use crate::pages::Section;
 use crate::source::File;
 
 /// The version of the table format that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub(crate) const FOOTER_BYTES: u64 = 36;
 const MAGIC: &[u8; 8] = b"SKIPSST\n";
@@ -68,7 +68,7 @@ pub(crate) fn read_footer(file: &File) -> Result<Section> {
     if sum != checksum(0, &footer[..24]) {
         return Err(file.damaged(at, "the footer fails its checksum"));
     }
-    if version != FORMAT_VERSION {
+    if !(1..=FORMAT_VERSION).contains(&version) {
         let what = format!("it has format version {version}, and this is version {FORMAT_VERSION}");
         return Err(file.unsupported(what));
     }

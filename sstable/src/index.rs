@@ -260,6 +260,12 @@ impl Index {
         }
     }
 
+    pub fn will_need(&self, file: &File, leaf: Leaf) {
+        if self.loaded.is_none() {
+            self.section.will_need(file, leaf.0.saturating_mul(NODE_BYTES), NODE_BYTES);
+        }
+    }
+
     #[inline]
     pub fn find_block(&self, file: &File, leaf: Leaf, key: &[u8]) -> Result<BlockRef> {
         Ok(self.find_place(file, leaf, key)?.0)

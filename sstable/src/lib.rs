@@ -55,13 +55,13 @@ mod writer;
 
 pub use compression::{BlockCache, Compression};
 pub use cursor::{Cursor, Direction};
-pub use entry::{Entry, MAX_SEQ, Version, Versions};
+pub use entry::{Entry, EntryKind, MAX_SEQ, Version, Versions};
 pub use error::{Error, Result};
 pub use filters::{FilterBlock, PrefixRule};
 pub use footer::FORMAT_VERSION;
 pub use index::{BlockRef, Leaf};
 pub use inspect::Part;
-pub use properties::Properties;
+pub use properties::{Owner, Properties};
 pub use source::Source;
 pub use table::Table;
 pub use writer::{Writer, WriterOptions};

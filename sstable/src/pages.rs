@@ -48,12 +48,24 @@ impl Section {
         pages.map(move |(page, content)| (content, self.page_checksum(page, content)))
     }
 
+    /// The whole pages that hold `content`, as a stretch of the file.
+    fn pages_of(&self, content: Range<usize>) -> Range<u64> {
+        let end = self.page_offset(content.end.div_ceil(CONTENT_BYTES)).min(self.stored().end);
+        self.page_offset(content.start / CONTENT_BYTES)..end
+    }
+
+    /// Starts reading `len` bytes of content from `at` on from the disk.
+    pub fn will_need(&self, file: &File, at: usize, len: usize) {
+        if let Some(end) = at.checked_add(len).filter(|&end| end <= self.len) {
+            file.source.will_need(self.pages_of(at..end));
+        }
+    }
+
     /// Fills `out` with the content from `at` on, checking each page that it touches.
     pub fn read_into(&self, file: &File, at: usize, mut out: &mut [u8]) -> Result<()> {
         let end = self.end_of(file, at, out.len())?;
         let first = at / CONTENT_BYTES;
-        let stored_end = self.page_offset(end.div_ceil(CONTENT_BYTES)).min(self.stored().end);
-        let stored = file.read(self.page_offset(first)..stored_end)?;
+        let stored = file.read(self.pages_of(at..end))?;
         let mut skip = at % CONTENT_BYTES;
         for (page, bytes) in (first..).zip(stored.chunks(PAGE_BYTES)) {
             let (content, sum) = bytes.split_at(bytes.len() - 4);

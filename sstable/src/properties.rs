@@ -1,6 +1,6 @@
 //! What a table says about itself.
 
-use crate::codec::{Decoder, put_bytes, put_varint};
+use crate::codec::{Decoder, put_bytes, put_list, put_varint};
 use crate::compression::{Compression, get_compression, put_compression};
 
 /// Counts and bounds, gathered while the table was written.
@@ -9,7 +9,7 @@ use crate::compression::{Compression, get_compression, put_compression};
 pub struct Properties {
     /// Distinct keys, deleted ones included.
     pub entries: u64,
-    /// Keys whose newest version is a delete.
+    /// Keys whose newest version is a tombstone.
     pub deletes: u64,
     /// Versions other than a key's newest, kept for snapshots.
     pub older_versions: u64,
@@ -35,6 +35,39 @@ pub struct Properties {
     pub min_key: Vec<u8>,
     /// The last key.
     pub max_key: Vec<u8>,
+    /// Whom it was written for. Tables of format 1 don't say.
+    pub owner: Option<Owner>,
+}
+
+/// The place in a store that a table was written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// The ID of the store.
+    pub store_id: u128,
+    /// How many edits the store's manifest had had when the table was begun.
+    pub edit_number: u64,
+    /// The ID of the keyspace.
+    pub keyspace_id: u32,
+    /// The partition's number at that time.
+    pub partition: u32,
+}
+
+impl Owner {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.extend(self.store_id.to_le_bytes());
+        for number in [self.edit_number, self.keyspace_id.into(), self.partition.into()] {
+            put_varint(out, number);
+        }
+    }
+
+    fn decode(input: &mut Decoder) -> Option<Self> {
+        Some(Self {
+            store_id: input.u128()?,
+            edit_number: input.varint()?,
+            keyspace_id: input.varint()?.try_into().ok()?,
+            partition: input.varint()?.try_into().ok()?,
+        })
+    }
 }
 
 impl Properties {
@@ -58,6 +91,7 @@ impl Properties {
         }
         put_bytes(&mut out, &self.min_key);
         put_bytes(&mut out, &self.max_key);
+        put_list(&mut out, self.owner.as_slice(), |out, owner| owner.encode(out));
         out
     }
 
@@ -79,6 +113,7 @@ impl Properties {
             quarter_expired_ms: Some(input.varint()?).filter(|&time| time != 0),
             min_key: input.bytes()?.to_vec(),
             max_key: input.bytes()?.to_vec(),
+            owner: if input.rest().is_empty() { None } else { input.optional(Owner::decode)? },
         };
         (properties.blocks > 0 && properties.min_key <= properties.max_key).then_some(properties)
     }

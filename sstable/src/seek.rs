@@ -6,6 +6,9 @@
 //!
 //! A prefetch that misses the TLB holds up the instructions behind it until its page is found. So
 //! prefetches overlap only if they are issued close together, in a loop that does nothing else.
+//!
+//! A prefetch does nothing for a page that is still on the disk. The `will_need` methods start
+//! those reads instead, at the price of a system call each.
 
 use bytes::Bytes;
 use skipstone_filter::memory::prefetch;
@@ -85,6 +88,39 @@ impl Table {
     #[inline]
     pub fn prefetch_leaf(&self, leaf: Leaf) {
         self.index.prefetch(leaf);
+    }
+
+    /// Starts reading from the disk what [`Table::find_block`] will read, if it is not in memory.
+    pub fn will_need_leaf(&self, leaf: Leaf) {
+        self.index.will_need(&self.file, leaf);
+    }
+
+    /// Starts reading `block` from the disk, unless it is in the block cache.
+    pub fn will_need_block(&self, block: BlockRef) {
+        let cache = self.cache.as_ref().filter(|_| self.is_compressed());
+        if cache.is_none_or(|cache| cache.get(self.id(), block.start).is_none()) {
+            self.file.source.will_need(block.range());
+        }
+    }
+
+    /// Starts reading `block` from the disk, and the `more_bytes` that a scan comes to after it.
+    pub fn will_need_from(&self, block: BlockRef, direction: Direction, more_bytes: u64) {
+        self.file.source.will_need(self.extended(block, direction, more_bytes));
+    }
+
+    /// The stretch of the file from `block` to `more_bytes` past it, within the data blocks.
+    pub(crate) fn extended(
+        &self,
+        block: BlockRef,
+        direction: Direction,
+        more_bytes: u64,
+    ) -> std::ops::Range<u64> {
+        match direction {
+            Direction::Forward => {
+                block.start..self.properties.data_bytes.min(block.end + more_bytes)
+            }
+            Direction::Backward => block.start.saturating_sub(more_bytes)..block.end,
+        }
     }
 
     /// The second step of [`Table::get`].

@@ -23,7 +23,8 @@ pub trait Source: Send + Sync + 'static {
         None
     }
 
-    /// A hint that a scan is about to read `range` of a mapped file.
+    /// A hint that `range` is about to be read. It starts the read and does not wait for it, so
+    /// that the reads of many ranges overlap.
     fn will_need(&self, range: Range<u64>) {
         let _ = range;
     }

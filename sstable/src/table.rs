@@ -116,6 +116,11 @@ impl Table {
         Ok(true)
     }
 
+    /// Starts reading from the disk what [`Table::may_contain`] will probe, if it is not in memory.
+    pub fn will_need_filters(&self, hash: u64) {
+        self.key_filters().iter().for_each(|filter| filter.will_need(&self.file, hash));
+    }
+
     /// Whether the table may hold a key that starts with `prefix`. It is true whenever no prefix
     /// filter's rule applies to `prefix`.
     pub fn may_contain_prefix(&self, prefix: &[u8]) -> Result<bool> {

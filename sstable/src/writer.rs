@@ -10,7 +10,7 @@ use crate::entry::Version;
 use crate::filters::{PrefixRule, put_prefix_rule};
 use crate::footer::{self, Listing};
 use crate::pages::Section;
-use crate::properties::Properties;
+use crate::properties::{Owner, Properties};
 use crate::{MAX_KEY_BYTES, index};
 
 /// Blocks end on a page of the file where they can, so that a cold lookup reads one page.
@@ -24,6 +24,8 @@ const MAX_PADDING_BYTES: usize = 256;
 pub struct WriterOptions {
     /// A number that no other table has. It seeds every checksum, so bytes from another table fail.
     pub id: u64,
+    /// The store, keyspace and partition that the table is written for.
+    pub owner: Option<Owner>,
     /// How to store the data blocks.
     pub compression: Compression,
     /// Adds a filter of the keys' prefixes under this rule.
@@ -36,7 +38,13 @@ pub struct WriterOptions {
 impl WriterOptions {
     /// Options for an uncompressed table with no prefix filter.
     pub fn new(id: u64) -> Self {
-        Self { id, compression: Compression::None, prefix_rule: None, write_bytes: 2 << 20 }
+        Self {
+            id,
+            owner: None,
+            compression: Compression::None,
+            prefix_rule: None,
+            write_bytes: 2 << 20,
+        }
     }
 }
 
@@ -60,6 +68,7 @@ impl<W: Write> Writer<W> {
     pub fn new(sink: W, options: WriterOptions) -> Self {
         let properties = Properties {
             compression: options.compression,
+            owner: options.owner,
             min_seq: u64::MAX,
             ..Default::default()
         };
@@ -106,12 +115,12 @@ impl<W: Write> Writer<W> {
         let (totals, expiries) = (&mut self.properties, &mut self.expiries);
         let mut count = 0;
         let versions = versions.into_iter().inspect(|version| {
-            let value_bytes = version.value.map_or(0, <[u8]>::len) as u64;
-            totals.deletes += u64::from(count == 0 && version.value.is_none());
+            let value_bytes = version.payload().len() as u64;
+            totals.deletes += u64::from(count == 0 && version.is_tombstone());
             totals.value_bytes += value_bytes;
             totals.min_seq = totals.min_seq.min(version.seq);
             totals.max_seq = totals.max_seq.max(version.seq);
-            if let (Some(_), Some(time)) = (version.value, version.expires_ms) {
+            if let Some(time) = version.kind.expires_ms() {
                 expiries.push((time, key.len() as u64 + value_bytes));
             }
             count += 1;

@@ -47,7 +47,7 @@ fn get(table: &Table, key: &[u8]) -> Result<Option<Vec<u8>>> {
     if !table.may_contain(hash(key))? {
         return Ok(None);
     }
-    table.get(key, hash(key), |entry| entry.versions().next().unwrap().value.unwrap().to_vec())
+    table.get(key, hash(key), |entry| entry.versions().next().unwrap().payload().to_vec())
 }
 
 fn scan(table: &Table, from: Option<&[u8]>, way: Direction, most: usize) -> Result<Vec<Vec<u8>>> {
@@ -105,8 +105,8 @@ fn lookups_and_scans_match_a_model() {
 #[test]
 fn an_entry_keeps_all_its_versions() {
     let versions = [
-        Version::delete(1 << 55),
-        Version { expires_ms: Some(77), ..Version::put(300, b"soon gone") },
+        Version::tombstone(1 << 55),
+        Version::expiring(300, b"soon gone", 77),
         Version::put(2, b""),
         Version::put(0, b"first"),
     ];
@@ -162,9 +162,9 @@ fn the_layout_covers_the_file_and_the_index_is_small() {
 fn the_writer_refuses_what_a_table_cannot_hold() {
     let new = || Writer::new(Vec::new(), WriterOptions::new(1));
     let mut writer = new();
-    writer.add(b"b", [Version::delete(1)]).unwrap();
-    assert!(writer.add(b"b", [Version::delete(1)]).is_err());
-    assert!(new().add(&[0; 65_536], [Version::delete(1)]).is_err());
+    writer.add(b"b", [Version::tombstone(1)]).unwrap();
+    assert!(writer.add(b"b", [Version::tombstone(1)]).is_err());
+    assert!(new().add(&[0; 65_536], [Version::tombstone(1)]).is_err());
     assert!(new().add(b"a", []).is_err());
     assert!(new().finish(&[]).is_err());
 }

@@ -2,11 +2,13 @@
 //! value or an error that names the file.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use skipstone::fs::{FileSystem, MemoryFs};
 use skipstone::{
-    Compression, Db, Error, FilterPolicy, KeyspaceOptions, PrefixRule, ReadMode, Result, Value,
+    Compression, Db, Error, FilterPolicy, Keyspace, KeyspaceOptions, PrefixRule, ReadMode, Result,
+    Value,
 };
 
 use crate::simulation::State;
@@ -44,7 +46,7 @@ impl Sample {
         db.close().unwrap();
         let mut files = files_in(&disk, PATH);
         files.retain(|path, _| !path.ends_with("LOCK"));
-        assert_eq!(files.len(), 6, "four tables, a log and the manifest");
+        assert_eq!(files.len(), 8, "four tables, a log and the manifest's three files");
         Self { disk, state, files }
     }
 
@@ -84,6 +86,10 @@ impl Sample {
             }
         };
         assert!(errors.iter().all(is_blamed), "{case}: {errors:?}");
+        if matches!(damaged, [path] if is_manifest(path)) {
+            assert!(errors.is_empty(), "{case}: the other two files make up for it");
+            assert!(builder(disk).verify().unwrap().problems.is_empty(), "{case}: it is mended");
+        }
         let Error::Damaged { offset, .. } = problems[0] else { unreachable!() };
         offset
     }
@@ -113,6 +119,10 @@ impl Sample {
     }
 }
 
+fn is_manifest(path: &Path) -> bool {
+    path.file_stem() == Some("MANIFEST".as_ref())
+}
+
 /// A scan gives the right entries until it fails, and never ends early without an error.
 fn check_scan(
     scan: impl Iterator<Item = Result<(Value, Value)>>,
@@ -140,8 +150,8 @@ fn each_byte_of_each_file_flipped() {
                 cases += 1;
             }
         }
-        // The manifest has one checksum. A table or a log has one for each part.
-        assert!(path.ends_with("MANIFEST") || offsets.len() >= 4, "{path:?}: {offsets:?}");
+        // A table or a log has a checksum for each part.
+        assert!(is_manifest(path) || offsets.len() >= 4, "{path:?}: {offsets:?}");
     }
     println!("{cases} flipped bits");
 }
@@ -161,26 +171,26 @@ fn each_file_cut_to_each_length() {
 #[test]
 fn each_file_deleted_or_swapped_with_another_or_with_its_twin_from_another_store() {
     let (sample, twin) = (Sample::new(), Sample::new());
-    let all: Vec<&Path> = sample.files.keys().map(PathBuf::as_path).collect();
     for (path, bytes) in &sample.files {
         let disk = sample.with(&[]);
         disk.remove(path).unwrap();
         sample.check(&disk, &[path], 0);
-        for (other, other_bytes) in sample.files.iter().filter(|other| other.0 < path) {
+        for (other, other_bytes) in
+            sample.files.iter().filter(|other| other.0 < path && other.1 != bytes)
+        {
             let disk = sample.with(&[(path, other_bytes), (other, bytes)]);
             sample.check(&disk, &[path, other], usize::MAX);
         }
-        // With the twin's manifest, it is all the other files that look wrong.
-        let blamed = if path.ends_with("MANIFEST") { &all[..] } else { &[&**path] };
-        sample.check(&sample.with(&[(path, &twin.files[path])]), blamed, 0);
+        sample.check(&sample.with(&[(path, &twin.files[path])]), &[path], 0);
     }
 }
 
 #[test]
 fn an_older_manifest_or_an_empty_stores_deletes_nothing() {
-    let (disk, manifest) = (MemoryFs::default(), Path::new(PATH).join("MANIFEST"));
+    let disk = MemoryFs::default();
     let open = || builder(&disk).memory_budget(8 << 20).open().unwrap();
-    let changes: [fn(&Db) -> Result<()>; 6] = [
+    let changes: [fn(&Db) -> Result<()>; 7] = [
+        |db| db.keyspace("a")?.ingest([("0", "")]),
         |db| db.keyspace("a")?.ingest([("1", "")]),
         |db| db.keyspace("a")?.insert("2", ""),
         |db| db.keyspace("b")?.insert("3", ""),
@@ -191,11 +201,13 @@ fn an_older_manifest_or_an_empty_stores_deletes_nothing() {
     let mut older = Vec::new();
     for change in changes {
         let db = open();
-        older.push(files_in(&disk, PATH).remove(&manifest).unwrap());
+        older.push(
+            files_in(&disk, PATH).extract_if(.., |path, _| is_manifest(path)).collect::<Files>(),
+        );
         change(&db).and_then(|()| db.close()).unwrap();
-        for bytes in &older {
+        for files in &older {
             let disk = disk.after_kill();
-            overwrite(&disk, &manifest, bytes);
+            files.iter().for_each(|(path, bytes)| overwrite(&disk, path, bytes));
             let before = files_in(&disk, PATH);
             assert!(matches!(builder(&disk).open(), Err(Error::Damaged { .. })));
             assert!(!builder(&disk).verify().unwrap().problems.is_empty());
@@ -220,6 +232,15 @@ fn a_scan_into_a_damaged_middle_block_fails_from_either_end_and_other_keys_are_r
         [check_scan(keyspace.iter(), pairs()), check_scan(keyspace.iter().rev(), pairs().rev())]
     {
         assert!(matches!(scanned, Err(Error::Damaged { path: named, .. }) if named == path));
+    }
+    for scan in [|it: &Keyspace| it.iter(), |it: &Keyspace| it.iter().rev()] {
+        assert!(matches!(scan(&keyspace).try_count(), Err(Error::Damaged { .. })));
+        assert!(
+            scan(&keyspace).nth(1500).unwrap().is_err()
+                && scan(&keyspace).nth_back(1500).unwrap().is_err()
+        );
+        let panic = catch_unwind(AssertUnwindSafe(|| scan(&keyspace).count())).unwrap_err();
+        assert!(panic.downcast_ref::<String>().unwrap().contains("is damaged"));
     }
     assert!(keyspace.get("1000").is_err());
     assert!(keyspace.contains_key("0100").unwrap() && keyspace.contains_key("1900").unwrap());

@@ -116,6 +116,29 @@ fn a_real_file_system_that_is_full() {
 }
 
 #[test]
+#[ignore = "needs SKIPSTONE_SMALL_DISK, the path of an empty file system of 32 MiB"]
+fn a_real_file_system_keeps_room_for_the_log_beside_a_merge_that_cannot_fit() {
+    let mount = std::env::var("SKIPSTONE_SMALL_DISK").expect("scripts/reliability.sh mounts one");
+    let dir = tempfile::tempdir_in(mount).unwrap();
+    let db = Db::open(&dir).unwrap();
+    let keyspace = db.keyspace("k").unwrap();
+    db.pause_compaction();
+    for run in 0..4u32 {
+        keyspace.ingest((0..10_000).map(|n| ((4 * n + run).to_be_bytes(), value(n)))).unwrap();
+    }
+    db.resume_compaction();
+    let error = db.wait_until_idle().unwrap_err();
+    assert!(
+        error.io_kind() == Some(StorageFull) && error.to_string().contains("kept for the log"),
+        "{error}"
+    );
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..20).for_each(|_| _ = db.wait_until_idle().unwrap_err()));
+        (0..2000u64).for_each(|n| keyspace.insert(n.to_be_bytes(), value(0)).unwrap());
+    });
+}
+
+#[test]
 fn a_large_write_that_fails_leaves_the_memtable_its_size() {
     let disk = MemoryFs::default();
     let db = builder(&disk).memory_budget(256 << 10).open().unwrap();

@@ -78,6 +78,7 @@ fn past_a_limit_nothing_touches_the_disk() {
     assert_refused(db.keyspace("n".repeat(MAX_NAME_BYTES + 1)), MAX_NAME_BYTES);
     assert!(matches!(db.keyspace(""), Err(Error::InvalidInput(_))));
     assert_eq!((keyspace.iter().count(), db.keyspace_names().len()), (0, 1));
+    disk.clear_hook();
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn the_largest_value_comes_back_and_the_largest_batch_is_the_limit() {
 }
 
 #[test]
-#[ignore = "each new keyspace rewrites the manifest"]
+#[ignore = "takes several seconds"]
 fn the_most_keyspaces_take_one_batch_and_one_more_is_refused() {
     let disk = MemoryFs::default();
     let (db, _) = open_roomy(&disk);
@@ -146,7 +147,7 @@ fn files_have_the_permissions_that_the_umask_gives() {
     run_in_child("umask 027", &store);
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o7777;
     let modes: Vec<_> = store.read_dir().unwrap().map(|file| mode(&file.unwrap().path())).collect();
-    assert_eq!((mode(&store), modes), (0o750, vec![0o640; 4]));
+    assert_eq!((mode(&store), modes), (0o750, vec![0o640; 6]));
 }
 
 #[test]

@@ -61,7 +61,11 @@ fn a_store_reopens_as_soon_as_it_is_dropped() {
         assert_eq!(keyspace.iter().count(), number);
         keyspace.insert(number.to_string(), "").unwrap();
     }
-    assert_eq!(dir.path().read_dir().unwrap().count(), 3, "the lock, the manifest and one log");
+    assert_eq!(
+        dir.path().read_dir().unwrap().count(),
+        5,
+        "the lock, one log and the manifest's three"
+    );
 }
 
 #[test]

@@ -227,7 +227,7 @@ fn a_file_of_a_newer_version_is_refused_by_name() {
             ".wal" => (8, 0..20),
             _ => (len - 16, len - 36..len - 12),
         };
-        bytes[version_at] = 2;
+        bytes[version_at] = 3;
         let sum = checksum(0, &bytes[checked.clone()]);
         bytes[checked.end..][..4].copy_from_slice(&sum.to_le_bytes());
         std::fs::write(&path, bytes).unwrap();
@@ -236,6 +236,6 @@ fn a_file_of_a_newer_version_is_refused_by_name() {
             matches!(&error, Error::Unsupported { path: named, .. } if *named == path),
             "{error}"
         );
-        assert!(error.to_string().contains("format version 2"), "{error}");
+        assert!(error.to_string().contains("format version 3"), "{error}");
     }
 }

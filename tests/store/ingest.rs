@@ -113,3 +113,21 @@ fn a_load_that_is_the_last_handle_still_removes_its_files() {
     drop(load);
     assert_eq!(table_files(&disk), 0);
 }
+
+#[test]
+fn a_progress_report_may_call_the_store_even_to_reshard_it() {
+    let db = builder(&MemoryFs::default()).memory_budget(8 << 20).open().unwrap();
+    let keyspace = db.keyspace("k").unwrap();
+    let (mut load, inside) = (keyspace.ingestion().unwrap(), keyspace.clone());
+    load.on_progress(move |progress| {
+        inside.insert("report", "").and_then(|()| inside.ingest([("nested", "")])).unwrap();
+        if progress.committed > 0 {
+            inside.reshard(inside.routing().partitions() + 1).unwrap();
+        }
+    });
+    let loaded = keys(0..70_000);
+    loaded.iter().for_each(|key| load.push(key, "").unwrap());
+    load.commit().unwrap();
+    assert_eq!((keyspace.routing().partitions(), keyspace.iter().count()), (3, 70_002));
+    assert!(!keyspace.multi_contains(&loaded).unwrap().contains(&false));
+}

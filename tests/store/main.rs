@@ -5,7 +5,9 @@ mod support;
 mod api;
 mod auto_filters;
 mod budget;
+mod cold_reads;
 mod conditional;
+mod expiry;
 #[cfg(feature = "zstd")]
 mod format;
 mod ingest;

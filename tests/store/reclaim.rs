@@ -84,53 +84,6 @@ fn after_clearing_and_after_dropping() {
 }
 
 #[test]
-fn expired_keys_stay_expired_when_the_clock_runs_back() {
-    let (disk, clock) = (MemoryFs::default(), ManualClock::default());
-    let db = builder(&disk).clock(clock.clone()).open().unwrap();
-    db.keyspace("k").unwrap().insert_with_ttl("key", "", Duration::from_secs(1)).unwrap();
-    db.close().unwrap();
-    clock.advance(Duration::from_secs(1));
-    for clock in [clock, ManualClock::default()] {
-        assert_eq!(
-            builder(&disk).clock(clock).open().unwrap().keyspace("k").unwrap().get("key").unwrap(),
-            None
-        );
-    }
-}
-
-#[test]
-fn keys_still_expire_after_a_clock_that_was_years_ahead_is_put_right() {
-    let (disk, wrong) = (MemoryFs::default(), ManualClock::default());
-    wrong.advance(Duration::from_secs(1 << 30));
-    builder(&disk).clock(wrong).open().unwrap().keyspace("k").unwrap();
-
-    let options = KeyspaceOptions::default().default_ttl(Duration::from_secs(1));
-    let db = builder(&disk).clock(ManualClock::default()).open().unwrap();
-    let cache = db.keyspace_with("cache", options).unwrap();
-    cache.ingest(keys(0..100).iter().map(|key| (key, ""))).unwrap();
-    wait_for_shrinking(&cache, 0);
-    assert_eq!(cache.get(key(0)).unwrap(), None);
-}
-
-#[test]
-fn a_reader_learns_the_time_that_a_writer_counts() {
-    let (disk, wrong) = (MemoryFs::default(), ManualClock::default());
-    wrong.advance(Duration::from_secs(1 << 30));
-    let db = builder(&disk).clock(wrong).open().unwrap();
-    db.keyspace("k").unwrap().insert_with_ttl("key", "", Duration::from_secs(1)).unwrap();
-    db.close().unwrap();
-
-    let opener = || builder(&disk).clock(ManualClock::default());
-    let _writer = opener().open().unwrap();
-    let has_expired = |_| {
-        std::thread::sleep(Duration::from_millis(20));
-        let reader = opener().open_read_only().unwrap();
-        !reader.keyspace("k").unwrap().contains_key("key").unwrap()
-    };
-    assert!((0..1500).any(has_expired));
-}
-
-#[test]
 fn a_queue_does_not_read_its_deleted_keys_again_and_again() {
     for is_from_front in [true, false] {
         let disk = MemoryFs::default();

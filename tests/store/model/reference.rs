@@ -71,7 +71,7 @@ impl Model {
         if self.get(space, key).as_deref() != expected {
             return false;
         }
-        let expires_ms = None; // A swap forgets the key's expiry.
+        let expires_ms = self.entry(space, key).and_then(|entry| entry.expires_ms);
         match new {
             Some(value) => self.insert(space, key, value, expires_ms),
             None => _ = self.maps[space as usize].remove(key),

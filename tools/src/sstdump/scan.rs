@@ -86,19 +86,21 @@ pub(super) fn version_text(version: Version, source: &Source) -> Vec<String> {
         vec![format!("#{}", version.seq.max(source.base_seq)), kind(version).to_owned()];
     words.extend(
         version
-            .value
+            .kind
+            .value()
             .filter(|value| !value.is_empty())
             .map(|value| source.format.values.unwrap_or_default().show(value)),
     );
-    words.extend(version.expires_ms.map(|expiry| format!("expires {}", time(expiry))));
+    words.extend(version.kind.expires_ms().map(|expiry| format!("expires {}", time(expiry))));
     words
 }
 
 pub(super) fn version_json(version: Version, source: &Source) -> Value {
-    let value = version.value.map(|value| source.format.values.unwrap_or_default().json(value));
-    json!({"sequence": version.seq.max(source.base_seq), "kind": kind(version), "value": value, "expires_ms": version.expires_ms})
+    let value =
+        version.kind.value().map(|value| source.format.values.unwrap_or_default().json(value));
+    json!({"sequence": version.seq.max(source.base_seq), "kind": kind(version), "value": value, "expires_ms": version.kind.expires_ms()})
 }
 
 fn kind(version: Version) -> &'static str {
-    if version.value.is_some() { "put" } else { "delete" }
+    if version.is_tombstone() { "delete" } else { "put" }
 }

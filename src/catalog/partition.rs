@@ -1,0 +1,65 @@
+//! A partition: one LSM tree, which is a stack of sorted runs.
+//!
+//! Where two runs hold the same key, the newer run has the newer version. A partition knows nothing
+//! of the routing that sends keys to it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::counters::{PartitionCounts, PerThread};
+use crate::run::{Run, StoredTable};
+use crate::skip::candidates::SkipIndex;
+
+pub(crate) struct Partition {
+    /// The same tables as in `runs`, laid out for lookups.
+    pub skip_index: SkipIndex,
+    pub counts: Arc<PerThread<PartitionCounts>>,
+    /// Oldest first.
+    pub runs: Vec<Run>,
+}
+
+impl Partition {
+    pub fn new(runs: Vec<Run>) -> Self {
+        Self { skip_index: SkipIndex::new(&runs), counts: Arc::default(), runs }
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &StoredTable> {
+        self.runs.iter().flat_map(|run| run.tables.iter())
+    }
+
+    /// The same partition with other runs.
+    pub fn with_runs(&self, runs: Vec<Run>) -> Self {
+        Self { skip_index: SkipIndex::new(&runs), counts: self.counts.clone(), runs }
+    }
+
+    pub fn with_newest_run(&self, tables: Vec<StoredTable>) -> Self {
+        let newest = Run::new(self.runs.last().map_or(0, |run| run.number + 1), tables);
+        self.with_runs(self.runs.iter().cloned().chain([newest]).collect())
+    }
+
+    /// The partition after a compaction: without the tables whose numbers are in `inputs`, and with
+    /// `outputs` in the run numbered `target_run`.
+    pub fn replacing(
+        &self,
+        inputs: &BTreeSet<u64>,
+        target_run: u64,
+        outputs: &[StoredTable],
+    ) -> Self {
+        assert!(
+            self.runs.iter().any(|run| run.number == target_run),
+            "a run outlives its compaction"
+        );
+        let runs = self.runs.iter().filter_map(|run| {
+            let kept = run.tables.iter().filter(|table| !inputs.contains(&table.number()));
+            let mut tables: Vec<_> = kept.cloned().collect();
+            // A run that is wholly rewritten has new filters, and starts counting afresh.
+            let counts = if tables.is_empty() { Arc::default() } else { run.counts.clone() };
+            if run.number == target_run {
+                tables.extend_from_slice(outputs);
+                assert!(Run::sort(&mut tables), "a run's tables never overlap");
+            }
+            (!tables.is_empty()).then(|| Run { number: run.number, tables: tables.into(), counts })
+        });
+        self.with_runs(runs.collect())
+    }
+}

@@ -1,0 +1,135 @@
+//! Reading a store while a writer in another process goes on changing its files.
+
+use std::io;
+
+use parking_lot::Mutex;
+
+use super::unlisted;
+use crate::catalog::{Catalog, OpenTables};
+use crate::error::{Error, IoContext, Result};
+use crate::fs::directory::Directory;
+use crate::ids::StoreId;
+use crate::manifest::{Manifest, StoredManifest};
+use crate::store::Store;
+use crate::write::replay::{ReplayedLog, read_logs, replay};
+
+/// How often a reader starts again because the writer has overtaken it.
+const MAX_TRIES: usize = 1000;
+
+/// Keeps a read-only store up with its writer.
+#[derive(Default)]
+pub(super) struct Follower(Mutex<Option<Seen>>);
+
+/// Which store the follower last loaded, and how far that had come.
+#[derive(Clone, Copy)]
+struct Seen {
+    store_id: Option<StoreId>,
+    is_at_home: bool,
+    edit_number: u64,
+    flushed_seq: u64,
+}
+
+impl Follower {
+    pub fn stamp(&self) -> (Option<StoreId>, u64) {
+        self.0.lock().map_or((None, 0), |seen| (seen.store_id, seen.edit_number))
+    }
+
+    /// Loads the store as it is on the disk now, and shows it to readers.
+    pub fn catch_up(&self, store: &Store) -> Result<()> {
+        let (mut seen, directory) = (self.0.lock(), &*store.directory);
+        let mut tables = store.with_catalog(|known| OpenTables::new(&store.table_files, known))?;
+        let identity = directory.identity()?;
+        beside_writer(directory, |StoredManifest { manifest, .. }| {
+            let now = Seen {
+                store_id: manifest.store_id(),
+                is_at_home: manifest.is_at_home(identity),
+                edit_number: manifest.edit_number,
+                flushed_seq: manifest.counters.flushed_seq,
+            };
+            if seen.is_some_and(|before| !now.follows(before))
+                || renames_a_keyspace(manifest, store)
+            {
+                let path = directory.path.display();
+                return Err(Error::Conflict(format!(
+                    "{path} now holds another store, or an older copy of this one; open it again to read that"
+                )));
+            }
+            // The tables come first, since what is opened of those is kept for the next try.
+            let catalog = Catalog::open(manifest, &mut tables)?;
+            let logs = replay_logs(directory, manifest, 0)?;
+            store.clock.remember(manifest.closed_at_ms);
+            store.install_loaded(
+                catalog,
+                &logs.iter().map(|log| &log.memtables).collect::<Vec<_>>(),
+            )?;
+            *seen = Some(now);
+            Ok(())
+        })
+    }
+}
+
+impl Seen {
+    /// Whether this is the store `before`, at the same point or a later one.
+    fn follows(self, before: Self) -> bool {
+        // The first writer gives a copy, or a store of format 1, an ID of its own where it lies.
+        let was_given_an_id = !before.is_at_home
+            && self.is_at_home
+            && before.store_id.zip(self.store_id).is_none_or(|(old, new)| old.is_related_to(new));
+        (self.store_id == before.store_id || was_given_an_id)
+            && self.edit_number >= before.edit_number
+            && self.flushed_seq >= before.flushed_seq
+    }
+}
+
+/// A keyspace's ID is never reused, so in one store it always has the same name.
+fn renames_a_keyspace(manifest: &Manifest, store: &Store) -> bool {
+    let has_other_name =
+        |id, name: &str| manifest.keyspaces.get(&id).is_some_and(|now| now.settings.name != name);
+    store.keyspaces().iter().any(|keyspace| has_other_name(keyspace.id, &keyspace.name))
+}
+
+/// Replays the logs of `manifest`, and checks that no file shows it to be an old copy.
+pub(crate) fn replay_logs(
+    directory: &Directory,
+    manifest: &Manifest,
+    capacity_bytes: usize,
+) -> Result<Vec<ReplayedLog>> {
+    let contents = read_logs(directory, manifest)?;
+    // Files from a later manifest are to be expected, if the writer has made one since.
+    if let Err(error) = unlisted::find(directory, manifest)
+        && (!matches!(error, Error::Damaged { .. })
+            || position(&StoredManifest::read(directory)?.manifest) == position(manifest))
+    {
+        return Err(error);
+    }
+    replay(directory, manifest, contents, capacity_bytes)
+}
+
+/// What changes with each edit. Format 1 has no edit numbers, so the files stand in for them.
+fn position(manifest: &Manifest) -> (u64, Vec<u64>) {
+    (manifest.edit_number, manifest.files().map(|file| file.number).collect())
+}
+
+/// Runs `read` on the manifest, and again if the writer may have got in its way.
+///
+/// A file may have been deleted since the manifest was read, or been read while it was being written.
+/// So damage counts only if it is met twice in the same place, with no edit in between.
+pub(crate) fn beside_writer<R>(
+    directory: &Directory,
+    mut read: impl FnMut(&StoredManifest) -> Result<R>,
+) -> Result<R> {
+    let mut last_failure = None;
+    for _ in 0..MAX_TRIES {
+        let stored = StoredManifest::read(directory);
+        let read_at = stored.as_ref().ok().map(|stored| position(&stored.manifest));
+        let result = stored.and_then(|stored| read(&stored));
+        let Err(Error::Damaged { path, offset, .. }) = &result else { return result };
+        let failure = Some((read_at, path.clone(), *offset));
+        if failure == last_failure {
+            return result;
+        }
+        last_failure = failure;
+    }
+    let cause = format!("its writer changed it during each of {MAX_TRIES} tries");
+    Err(io::Error::new(io::ErrorKind::ResourceBusy, cause)).doing("read", &directory.path)
+}

@@ -1,0 +1,72 @@
+//! Where a keyspace's readers find its current view.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::catalog::view::View;
+use crate::error::{Error, Result};
+use crate::read::start_hints::StartHints;
+use crate::sync::{ArcSwap, Guard};
+
+/// A keyspace as the store knows it: an ID that is never reused, and the current view.
+pub(crate) struct KeyspaceState {
+    pub id: u32,
+    pub name: Arc<str>,
+    view: ArcSwap<View>,
+    updating: Mutex<()>,
+    routing: RwLock<()>,
+    pub start_hints: Arc<StartHints>,
+}
+
+impl KeyspaceState {
+    pub(super) fn new(id: u32, view: View) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            name: view.layout.name.clone(),
+            view: ArcSwap::from_pointee(view),
+            updating: Mutex::default(),
+            routing: RwLock::default(),
+            start_hints: Arc::default(),
+        })
+    }
+
+    /// Pins the current view, without writing to any cache line that another reader writes.
+    #[inline]
+    pub fn view(&self) -> Result<Guard<Arc<View>>> {
+        let view = self.view.load();
+        match &view.gone {
+            None => Ok(view),
+            Some(reason) => Err(Error::clone(reason)),
+        }
+    }
+
+    /// The current view, which is empty if the keyspace is gone.
+    pub fn last_view(&self) -> Arc<View> {
+        self.view.load_full()
+    }
+
+    /// Replaces the view. Readers that hold the old one go on with it.
+    pub fn update(&self, change: impl FnOnce(&View) -> View) {
+        let _updating = self.updating.lock();
+        let view = self.view.load_full();
+        if view.gone.is_none() {
+            self.view.store(Arc::new(change(&view)));
+        }
+    }
+
+    /// Waits for any reshard, and keeps the next from starting until the result is dropped.
+    pub fn keep_routing(&self) -> impl Sized {
+        self.routing.read()
+    }
+
+    /// Waits for the sole right to change the routing, which lasts until the result is dropped.
+    pub fn own_routing(&self) -> impl Sized {
+        self.routing.write()
+    }
+
+    /// Lets go of the keyspace's memory and files, and makes every later call fail with `reason`.
+    pub(super) fn end(&self, reason: Error) {
+        self.update(|view| view.ended(reason));
+    }
+}

@@ -1,0 +1,193 @@
+//! The write-ahead log. A batch is appended here before it goes into the memtables, so that it can
+//! be replayed if the process dies before they are flushed.
+//!
+//! Each batch is one record, which makes it atomic across keyspaces and partitions.
+//!
+//! ```text
+//! log    = header (40) | record...
+//! record = checksum (4) | length (4) | payload checksum (4) | first sequence (8)
+//!          | durable sequence (8) | payload
+//! ```
+//!
+//! The durable sequence says how far the log had been synced when the record was written.
+//! [Replay](super::replay) uses it to tell damage from a record that a crash cut short.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use skipstone_sstable::codec::{Decoder, checksum};
+
+use crate::error::{Error, IoContext, Result};
+use crate::fs::WritableFile;
+use crate::fs::directory::{Directory, LOG};
+use crate::fs::frame::{FRAME_BYTES, frame, unframe};
+use crate::ids::{FileId, StoreId};
+
+pub(crate) const RECORD_HEADER_BYTES: usize = 28;
+const MAGIC: &[u8; 8] = b"SKIPLOG\n";
+/// The file is extended with zeros in steps, since a sync that changes its length is slower. Each
+/// step doubles it, within these bounds.
+const EXTEND_BYTES: (u64, u64) = (4 << 10, 256 << 10);
+
+/// An open log, which one thread may sync while another appends.
+pub(crate) struct LogFile {
+    pub id: FileId,
+    path: PathBuf,
+    file: Box<dyn WritableFile>,
+    sync_failure: Mutex<Option<Error>>,
+}
+
+impl LogFile {
+    /// A failed sync may have thrown its bytes away, and a second try would wrongly succeed.
+    pub fn sync(&self) -> Result<()> {
+        let mut failure = self.sync_failure.lock();
+        if failure.is_none() {
+            *failure = self.file.sync().doing("sync", &self.path).err();
+        }
+        failure.clone().map_or(Ok(()), |error| Err(error.needing_reopen()))
+    }
+}
+
+/// Appends records to a log.
+pub(crate) struct LogWriter {
+    pub log: Arc<LogFile>,
+    end: u64,
+    file_len: u64,
+}
+
+impl LogWriter {
+    /// Creates a log whose header is durable. It counts once the manifest lists it.
+    pub fn create(directory: &Directory, store_id: StoreId) -> Result<Self> {
+        let (id, file) = directory.create_file(LOG)?;
+        let path = directory.file_path(id.number, LOG);
+        let header = frame(MAGIC, &[&id.id.to_le_bytes()[..], &store_id.0.to_le_bytes()].concat());
+        let written = file.write_at(&header, 0).and_then(|()| file.sync());
+        written.doing("write", &path).inspect_err(|_| directory.discard(&path))?;
+        Ok(Self::at(id, path, file, header.len()))
+    }
+
+    /// Reopens a log to append after `bytes[..end]`, and makes those durable.
+    ///
+    /// The bytes past `synced` may be only in the page cache, even marked as clean if a sync once
+    /// failed, so they are written again. So is the length: the disk may still hold records of a
+    /// torn tail that an earlier recovery cut off, and new records would join up with them.
+    pub fn resume(
+        directory: &Directory,
+        id: FileId,
+        bytes: &[u8],
+        synced: usize,
+        end: usize,
+    ) -> Result<Self> {
+        let path = directory.file_path(id.number, LOG);
+        // A copy of the store that was made with hard links must not get this one's new writes.
+        if directory.fs().identify(&path).doing("open", &path)?.has_other_names {
+            let file = directory.replace(&path, &bytes[..end])?;
+            return directory.sync().map(|()| Self::at(id, path, file, end));
+        }
+        let file = directory.reopen(&path).doing("open", &path)?;
+        file.write_at(&bytes[synced..end], synced as u64).doing("write", &path)?;
+        file.set_len(end as u64).doing("truncate", &path)?;
+        file.sync().doing("sync", &path)?;
+        Ok(Self::at(id, path, file, end))
+    }
+
+    fn at(id: FileId, path: PathBuf, file: Box<dyn WritableFile>, end: usize) -> Self {
+        let log = LogFile { id, path, file, sync_failure: Mutex::default() };
+        Self { log: Arc::new(log), end: end as u64, file_len: end as u64 }
+    }
+
+    /// Fills in the header of `record` and writes it. After an error the log is as it was.
+    pub fn append(&mut self, record: &mut [u8], first_seq: u64, durable_seq: u64) -> Result<()> {
+        let seed = self.log.id.id.wrapping_add(self.end);
+        let (header, payload) = record.split_at_mut(RECORD_HEADER_BYTES);
+        header[4..8].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        header[8..12].copy_from_slice(&checksum(seed, payload).to_le_bytes());
+        header[12..20].copy_from_slice(&first_seq.to_le_bytes());
+        header[20..].copy_from_slice(&durable_seq.to_le_bytes());
+        let sum = checksum(seed, &header[4..]);
+        header[..4].copy_from_slice(&sum.to_le_bytes());
+
+        let LogFile { path, file, .. } = &*self.log;
+        let end = self.end + record.len() as u64;
+        if end > self.file_len {
+            let file_len = end + end.clamp(EXTEND_BYTES.0, EXTEND_BYTES.1);
+            file.set_len(file_len).doing("extend", path)?;
+            self.file_len = file_len;
+        }
+        if let Err(error) = file.write_at(record, self.end).doing("write", path) {
+            // What was written must be gone for good before another batch takes its numbers.
+            return Err(if self.trim().is_ok() { error } else { error.needing_reopen() });
+        }
+        self.end = end;
+        Ok(())
+    }
+
+    /// Durably cuts off whatever follows the last record.
+    pub fn trim(&mut self) -> Result<()> {
+        if self.file_len > self.end {
+            self.log.file.set_len(self.end).doing("truncate", &self.log.path)?;
+            self.file_len = self.end;
+            self.log.sync()?;
+        }
+        Ok(())
+    }
+}
+
+/// A record whose checksums hold.
+pub(crate) struct Record<'a> {
+    pub start: usize,
+    pub first_seq: u64,
+    pub durable_seq: u64,
+    pub payload: &'a [u8],
+}
+
+impl Record<'_> {
+    pub fn end(&self) -> usize {
+        self.start + RECORD_HEADER_BYTES + self.payload.len()
+    }
+}
+
+/// The start of a log.
+#[derive(Clone, Copy)]
+pub(crate) struct LogHeader {
+    pub id: u64,
+    /// `None` in format 1.
+    pub store_id: Option<StoreId>,
+    pub len: usize,
+}
+
+impl LogHeader {
+    pub fn read(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let read = |len| {
+            unframe(path, MAGIC, bytes.get(..len).unwrap_or_default(), |_, input| {
+                Some(Self { id: input.u64()?, store_id: input.u128().map(StoreId), len })
+            })
+        };
+        // In format 1 it is shorter, without the store's ID.
+        match read(FRAME_BYTES + 24) {
+            Err(Error::Damaged { .. }) => read(FRAME_BYTES + 8),
+            header => header,
+        }
+    }
+}
+
+/// Every whole record of a log, in order, those that lie beyond a bad stretch included.
+pub(crate) fn records(header: LogHeader, bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    let LogHeader { id, len: first_start, .. } = header;
+    let record_at = move |start: usize| {
+        let seed = id.wrapping_add(start as u64);
+        let mut input = Decoder::new(&bytes[start..]);
+        let (header_sum, header) = (input.u32()?, input.rest().get(..RECORD_HEADER_BYTES - 4)?);
+        let (len, payload_sum) = (input.u32().filter(|&len| len > 0)?, input.u32()?);
+        let (first_seq, durable_seq) = (input.u64()?, input.u64()?);
+        let payload = input.take(len as usize)?;
+        let is_whole =
+            header_sum == checksum(seed, header) && payload_sum == checksum(seed, payload);
+        is_whole.then_some(Record { start, first_seq, durable_seq, payload })
+    };
+    // A length is never zero, so no record starts in the zeros at the end.
+    let zeros = bytes.rchunks_exact(64).take_while(|&chunk| chunk == [0; 64]).count() * 64;
+    let next_from = move |start| (start..bytes.len() - zeros).find_map(record_at);
+    std::iter::successors(next_from(first_start), move |record| next_from(record.end()))
+}
