@@ -146,7 +146,9 @@ fn damage_is_named_and_the_rest_is_still_read() {
     let salvaged = keys_read();
     assert!((19_000..20_000).contains(&salvaged), "{salvaged}");
 
-    flip_byte(&sandbox.path("store/MANIFEST"), 20);
+    for name in ["MANIFEST", "MANIFEST.a", "MANIFEST.b"] {
+        flip_byte(&sandbox.path("store").join(name), 20);
+    }
     assert_eq!(keys_read(), salvaged);
     assert!(
         sandbox.json("sstdump properties store --json; test $? = 2")["errors"][0]

@@ -12,3 +12,4 @@ mod manual;
 mod round_trip;
 mod seeks;
 mod support;
+mod tour;
