@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 
 /// Tells the store the time. Give one to [`Builder::clock`](crate::Builder::clock) to test expiry.
 ///
-/// The store follows it, except that it waits out a step back of up to ten seconds.
+/// The store follows it, except that it waits out a step back of up to ten seconds, and counts a
+/// date in 1970 on from the last real date that it saw, if it has seen one.
 pub trait Clock: Send + Sync + 'static {
     /// Milliseconds since the Unix epoch.
     fn now_ms(&self) -> u64;
@@ -54,29 +55,52 @@ pub(crate) fn millis(duration: Duration) -> u64 {
 /// one means that one of the two times was wrong, and the later reading is the better guess.
 const MAX_HELD_STEP_MS: u64 = 10_000;
 
-/// The store's time: that of its [`Clock`], but standing still through a small step back, so that
-/// a key that has just expired does not return.
+/// A machine that has no date starts its clock at 1970, and one that has shows 2020 or later.
+const UNSET_BEFORE_MS: u64 = 365 * 24 * 60 * 60 * 1000;
+const SET_FROM_MS: u64 = 50 * UNSET_BEFORE_MS;
+
+/// The store's time: that of its [`Clock`], with two exceptions.
+///
+/// It stands still through a small step back, so that a key that has just expired does not return.
+/// And a clock that has not been set is counted on from the last real date that the store saw, so that
+/// the keys that are written meanwhile don't all expire once it is.
 pub(crate) struct StoreClock {
     clock: Arc<dyn Clock>,
     latest_ms: AtomicU64,
+    /// The last real date, or 0.
+    last_set_ms: AtomicU64,
 }
 
 impl StoreClock {
     pub fn new(clock: Arc<dyn Clock>) -> Self {
-        Self { clock, latest_ms: AtomicU64::new(0) }
+        Self { clock, latest_ms: AtomicU64::new(0), last_set_ms: AtomicU64::new(0) }
     }
 
     pub fn source(&self) -> Arc<dyn Clock> {
         self.clock.clone()
     }
 
+    /// The time for the next opening to [remember](StoreClock::remember).
+    pub fn time_to_remember(&self) -> u64 {
+        let (now_ms, last_set_ms) = (self.now_ms(), self.last_set_ms.load(Relaxed));
+        if last_set_ms > 0 && self.clock.now_ms() < UNSET_BEFORE_MS { last_set_ms } else { now_ms }
+    }
+
     /// Notes a time that the store showed before it was opened.
     pub fn remember(&self, time_ms: u64) {
         self.latest_ms.fetch_max(time_ms, Relaxed);
+        if time_ms >= SET_FROM_MS {
+            self.last_set_ms.fetch_max(time_ms, Relaxed);
+        }
     }
 
     pub fn now_ms(&self) -> u64 {
-        let (latest, now) = (self.latest_ms.load(Relaxed), self.clock.now_ms());
+        let (latest, mut now) = (self.latest_ms.load(Relaxed), self.clock.now_ms());
+        if now < UNSET_BEFORE_MS {
+            now = now.saturating_add(self.last_set_ms.load(Relaxed));
+        } else if now >= SET_FROM_MS && now != self.last_set_ms.load(Relaxed) {
+            self.last_set_ms.store(now, Relaxed);
+        }
         // Readers share this cache line, so it is written only when the millisecond changes.
         if now > latest {
             self.latest_ms.fetch_max(now, Relaxed).max(now)

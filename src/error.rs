@@ -129,6 +129,22 @@ impl Error {
     }
 }
 
+/// The error keeps its message, and can be had back with [`io::Error::downcast`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = error.io_kind().unwrap_or(match error {
+            Error::InvalidInput(_) => io::ErrorKind::InvalidInput,
+            Error::NotFound(_) => io::ErrorKind::NotFound,
+            Error::Locked { .. } => io::ErrorKind::ResourceBusy,
+            Error::ReadOnly => io::ErrorKind::PermissionDenied,
+            Error::Damaged { .. } => io::ErrorKind::InvalidData,
+            Error::Unsupported { .. } => io::ErrorKind::Unsupported,
+            _ => io::ErrorKind::Other,
+        });
+        Self::new(kind, error)
+    }
+}
+
 impl From<Box<skipstone_sstable::Error>> for Error {
     #[cold]
     fn from(error: Box<skipstone_sstable::Error>) -> Self {

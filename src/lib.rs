@@ -1,7 +1,6 @@
 //! An embedded LSM key-value store, built for point lookups.
 //!
-//! Every table carries a Bloom or Ribbon filter, and a read asks the filters across files before
-//! it seeks into any.
+//! Tables carry Bloom or Ribbon filters, and a read seeks only into those whose filter says "maybe".
 //!
 //! ```
 //! use skipstone::{Db, FilterPolicy, KeyspaceOptions};
@@ -20,6 +19,7 @@
 #![deny(clippy::disallowed_methods)]
 
 // The modules, from the top of the store to the bottom. Each uses only those after it.
+// A `Db` is a handle on an `Engine`, which is a `Store` (the shared state), a `Writer` and threads.
 // `docs/tour.md` explains the design, and suggests an order for reading.
 mod api; // The handles that users call.
 pub mod inspect; // Reading a store's files without opening it.
@@ -48,7 +48,7 @@ mod run; // Tables, and sorted runs of them.
 
 pub mod fs; // The file system, the store's directory and table files.
 
-// Small parts that all of the above rest on.
+// Small parts that all of the above rest on, in alphabetical order. They use only each other.
 mod arguments;
 mod clock;
 mod counters;

@@ -134,7 +134,7 @@ fn ring(detail: Option<&str>, partitions: usize) -> Result<Routing, Error> {
 fn hex_boundary(text: &str) -> Result<Vec<u8>, Error> {
     // A lone last digit is the high half of its byte, so "8" cuts where the digests "8..." start.
     let padding = if text.len() % 2 == 1 { "0" } else { "" };
-    hex::decode(format!("{text}{padding}"))
+    const_hex::decode(format!("{text}{padding}"))
         .map_err(|_| Error::Invalid(format!("the boundary {} is not hex", Quoted(text.as_bytes()))))
 }
 

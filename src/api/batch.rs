@@ -147,7 +147,7 @@ impl Batch {
     /// ```
     pub fn try_commit(&mut self) -> Result<()> {
         self.refusal.clone().map_or(Ok(()), Err)?;
-        self.engine.writer.lock()?.commit(&mut self.ops, &self.keyspaces, self.durability)?;
+        self.engine.writer.write(&mut self.ops, &self.keyspaces, self.durability)?;
         self.ops.clear();
         self.keyspaces.clear();
         self.last_default_ttl = None;

@@ -1,20 +1,16 @@
 //! A keyspace's conditional writes. Each is atomic against all other writers.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use super::keyspace::Keyspace;
 use crate::arguments::Pair;
 use crate::error::Result;
-use crate::read::Hit;
 use crate::value::Value;
-use crate::write::ops::Op;
 
 impl Keyspace {
     /// Sets the key's value unless it has one, atomically. Returns whether the key was new.
     pub fn insert_if_absent(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<bool> {
-        self.swap(key.as_ref(), None, Some(value.as_ref()), None)
+        self.engine.writer.swap(&self.state, key.as_ref(), None, Some(value.as_ref()), None)
     }
 
     /// As [`Keyspace::insert_if_absent`], for a value that expires once `ttl` has passed.
@@ -37,7 +33,7 @@ impl Keyspace {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<bool> {
-        self.swap(key.as_ref(), None, Some(value.as_ref()), Some(ttl))
+        self.engine.writer.swap(&self.state, key.as_ref(), None, Some(value.as_ref()), Some(ttl))
     }
 
     /// [`Keyspace::insert_if_absent`] for many pairs, in one atomic commit.
@@ -58,26 +54,7 @@ impl Keyspace {
     ) -> Result<Vec<Option<Value>>> {
         let pairs: Vec<_> = pairs.into_iter().collect();
         let (keys, values): (Vec<_>, Vec<_>) = pairs.iter().map(Pair::key_and_value).unzip();
-        let expires_ms = self.default_expiry_ms()?;
-        self.engine.writer.read_and_write(
-            &self.state,
-            &keys,
-            |hit| Value::from(hit.value),
-            |mut found, ops| {
-                let mut inserted = HashMap::with_capacity(keys.len());
-                for ((&key, &value), found) in
-                    keys.iter().zip(&values).zip(&mut found).filter(|pair| pair.1.is_none())
-                {
-                    match inserted.entry(key) {
-                        Entry::Occupied(first) => *found = Some(Value::from(*first.get())),
-                        Entry::Vacant(place) => {
-                            ops.push(self.state.id, &Op::put(key, place.insert(value), expires_ms))?
-                        }
-                    }
-                }
-                Ok(found)
-            },
-        )
+        self.engine.writer.insert_absent(&self.state, &keys, &values)
     }
 
     /// Replaces the key's value with `new` if it is `expected`, atomically. `None` stands for an
@@ -99,7 +76,7 @@ impl Keyspace {
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<bool> {
-        self.swap(key.as_ref(), expected, new, None)
+        self.engine.writer.swap(&self.state, key.as_ref(), expected, new, None)
     }
 
     /// As [`Keyspace::compare_and_swap`], and the new value expires once `ttl` has passed from now.
@@ -110,33 +87,36 @@ impl Keyspace {
         new: &[u8],
         ttl: Duration,
     ) -> Result<bool> {
-        self.swap(key.as_ref(), expected, Some(new), Some(ttl))
+        self.engine.writer.swap(&self.state, key.as_ref(), expected, Some(new), Some(ttl))
     }
 
-    fn swap(
+    /// Replaces the key's value with what `change` makes of it, atomically, and returns the new
+    /// value. `None` stands for an absent key on both sides. The key keeps its expiry time.
+    ///
+    /// `change` is called once. Other threads' writes to this key wait for it, and no others do. If it
+    /// panics, nothing changes. Threads that update one key at the same time share their syncs.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let visits = skipstone::Db::open(&dir)?.keyspace("visits")?;
+    /// let add_one = |old: Option<&[u8]>| {
+    ///     let count = old.map_or(0, |old| u64::from_be_bytes(old.try_into().unwrap()));
+    ///     Some((count + 1).to_be_bytes().to_vec())
+    /// };
+    /// visits.update("home", add_one)?;
+    /// assert_eq!(visits.update("home", add_one)?.unwrap(), 2u64.to_be_bytes());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn update(
         &self,
-        key: &[u8],
-        expected: Option<&[u8]>,
-        new: Option<&[u8]>,
-        ttl: Option<Duration>,
-    ) -> Result<bool> {
-        let (asked_expiry, default_expiry) =
-            (self.engine.store.clock.expiry_ms(ttl), self.default_expiry_ms()?);
-        let compare = |hit: Hit| (Some(hit.value) == expected, hit.expires_ms);
-        self.engine.writer.read_and_write(&self.state, &[key], compare, |found, ops| {
-            let (is_as_expected, expires_ms) =
-                found[0].unwrap_or((expected.is_none(), default_expiry));
-            match new {
-                Some(value) if is_as_expected => {
-                    ops.push(self.state.id, &Op::put(key, value, asked_expiry.or(expires_ms)))?
-                }
-                None if is_as_expected && expected.is_some() => {
-                    ops.push(self.state.id, &Op::delete(key))?
-                }
-                _ => {}
-            }
-            Ok(is_as_expected)
-        })
+        key: impl AsRef<[u8]>,
+        change: impl FnOnce(Option<&[u8]>) -> Option<Vec<u8>>,
+    ) -> Result<Option<Value>> {
+        Ok(self
+            .engine
+            .writer
+            .update(&self.state, key.as_ref(), change)?
+            .map(|new| Value::from(&new[..])))
     }
 
     /// Makes the key expire once `ttl` has passed from now, or with `None` never, and keeps its
@@ -152,15 +132,6 @@ impl Keyspace {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn expire(&self, key: impl AsRef<[u8]>, ttl: Option<Duration>) -> Result<bool> {
-        let (key, expires_ms) = (key.as_ref(), self.engine.store.clock.expiry_ms(ttl));
-        self.engine.writer.read_and_write(
-            &self.state,
-            &[key],
-            |hit| Value::from(hit.value),
-            |found, ops| {
-                let Some(value) = &found[0] else { return Ok(false) };
-                ops.push(self.state.id, &Op::put(key, value, expires_ms)).map(|()| true)
-            },
-        )
+        self.engine.writer.expire(&self.state, key.as_ref(), ttl)
     }
 }

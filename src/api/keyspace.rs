@@ -86,7 +86,11 @@ impl Keyspace {
     /// Sets the key's value. It expires if the keyspace has a default time to live.
     #[inline]
     pub fn insert(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
-        self.write(&Op::put(key.as_ref(), value.as_ref(), self.default_expiry_ms()?))
+        self.write(&Op::put(
+            key.as_ref(),
+            value.as_ref(),
+            self.engine.writer.default_expiry_ms(&self.state)?,
+        ))
     }
 
     /// Sets the key's value until `ttl` has passed. After that the key is absent, whatever it held
@@ -146,13 +150,7 @@ impl Keyspace {
     }
 
     fn write(&self, op: &Op) -> Result<()> {
-        self.engine.writer.lock()?.commit_one(&self.state, op)
-    }
-
-    /// When a key that is written now without a time to live of its own expires.
-    #[inline]
-    pub(super) fn default_expiry_ms(&self) -> Result<Option<u64>> {
-        Ok(self.engine.store.clock.expiry_ms(self.state.view()?.layout.config.default_ttl))
+        self.engine.writer.write_one(&self.state, op)
     }
 
     /// Writes the memtable to tables. The store's keyspaces share a log, so all are flushed.

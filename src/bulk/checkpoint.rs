@@ -52,7 +52,12 @@ fn write(engine: &Engine, target: &Arc<Directory>) -> Result<()> {
             .insert(id, with_memtables_written(store, view, seq, &destination)?.into());
     }
     let state = catalog.edit_from(&Catalog::default(), seq, target.next_number());
-    ManifestWriter::create(target, store_id, &Edit { number: edit_number, ..state })?;
+    ManifestWriter::create(
+        target,
+        store_id,
+        &Edit { number: edit_number, ..state },
+        store.clock.time_to_remember(),
+    )?;
     target.release();
     Ok(())
 }

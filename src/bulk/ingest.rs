@@ -125,7 +125,7 @@ impl Load {
         let (store, writer) = (&self.engine.store, &self.engine.writer);
         // All earlier writes must lie beneath the load. Most are flushed before writers are stopped.
         writer.flush()?;
-        let mut lock = writer.lock()?;
+        let mut lock = writer.lock_unclaimed(|scope| scope.touches(self.keyspace.id))?;
         lock.freeze();
         store.flushes.wait_for_at_most(0, &store.health)?;
         if self.keyspace.view()?.layout.config.key_length != self.start.config.key_length {

@@ -81,7 +81,7 @@ pub(crate) fn import(
         has_left_out |= has_expired(version, now_ms);
         if has_expired(version, now_ms) { Ok(()) } else { load.push(key, version.kind) }
     })?;
-    // An export that cannot be written to is a copy, or an archive: no drop will go by it.
+    // An export that cannot be written to is a copy, or an archive: `drop_slots` will not be given it.
     let write_receipt = |time_ms| match export.write_receipt(time_ms) {
         Err(error) if matches!(error.io_kind(), Some(PermissionDenied | ReadOnlyFilesystem)) => {
             Ok(())

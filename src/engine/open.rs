@@ -102,7 +102,12 @@ fn lock_or_create(
     }
     directory.sync_parents()?;
     let empty = Catalog::default();
-    ManifestWriter::create(directory, StoreId::new(), &store.edit_between(&empty, &empty))?;
+    ManifestWriter::create(
+        directory,
+        StoreId::new(),
+        &store.edit_between(&empty, &empty),
+        store.clock.time_to_remember(),
+    )?;
     Ok((lock, StoredManifest::read(directory)?))
 }
 
@@ -133,7 +138,12 @@ fn recover(writer: &Writer, stored: &StoredManifest) -> Result<()> {
             directory.next_number(),
         )
     };
-    store.start_publishing(ManifestWriter::resume(directory, stored, state)?);
+    store.start_publishing(ManifestWriter::resume(
+        directory,
+        stored,
+        state,
+        store.clock.time_to_remember(),
+    )?);
     // The manifest is durable now, so what it does not list will never be needed.
     unlisted.garbage.iter().for_each(|path| directory.discard(path));
 

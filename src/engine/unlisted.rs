@@ -60,7 +60,7 @@ pub(crate) fn find(directory: &Directory, manifest: &Manifest) -> Result<Unliste
             (None, Some(_)) => !is_new,
             (theirs, None) => theirs.is_none(),
         };
-        // A stranger beside the store's own files is left alone. If there are none, or the manifest
+        // Another store's file beside this one's is left alone. If there are none, or the manifest
         // has no ID to go by, it may be the manifest that is out of place.
         let is_manifest_in_doubt = listed.is_empty() || manifest.store_id().is_none();
         if (is_ours && is_new && is_later) || (!is_ours && is_manifest_in_doubt) {

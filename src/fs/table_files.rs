@@ -149,10 +149,10 @@ impl Source for TableSource {
     }
 
     fn will_need(&self, range: Range<u64>) {
-        // A hint opens no file, since it could not report a failure.
-        let cached = || self.file.files.descriptors.get(&self.file.id.id);
-        if let Some(source) = self.own.clone().or_else(cached) {
-            source.will_need(range);
+        match &self.own {
+            Some(source) => source.will_need(range),
+            // If the file cannot be opened, the read that follows will say so.
+            None => _ = self.file.cached_descriptor().map(|source| source.will_need(range)),
         }
     }
 }

@@ -56,7 +56,7 @@ pub(crate) struct TableEntry {
     pub extent: Option<Extent>,
 }
 
-/// What must be known of a table to do without its file.
+/// A table's size and key range, as the manifest records them.
 #[derive(PartialEq)]
 pub(crate) struct Extent {
     pub file_bytes: u64,
@@ -168,7 +168,7 @@ pub(super) fn put_numbers<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) 
     numbers.into_iter().for_each(|number| put_varint(out, number));
 }
 
-/// A number that the store will count on from, and so must leave room above it.
+/// Decodes a counter, and refuses one so large that it could overflow.
 pub(super) fn get_number(input: &mut Decoder) -> Option<u64> {
     input.varint().filter(|&number| number <= MAX_SEQ / 2)
 }

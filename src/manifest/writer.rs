@@ -4,13 +4,14 @@
 //! appended to the second. Once the edits outweigh the state that they lead to, both copies are
 //! replaced by one edit that builds that state from nothing.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use super::files::{COPIES, Header, MARKER, Marker};
 use super::{Edit, Manifest, StoredManifest};
 use crate::error::{Error, IoContext, Result};
-use crate::fs::WritableFile;
 use crate::fs::directory::Directory;
+use crate::fs::{Identity, WritableFile};
 use crate::ids::StoreId;
 
 /// A manifest is not rewritten to save fewer bytes than this.
@@ -26,6 +27,8 @@ pub(crate) struct ManifestWriter {
     mirrored_edit_number: u64,
     /// `None` until the copies have been rewritten, and again after a write to one has failed.
     copies: Option<OpenCopies>,
+    /// The identities of the copies' files, as far as they are known.
+    identities: [Option<u64>; 2],
 }
 
 struct OpenCopies {
@@ -37,12 +40,17 @@ struct OpenCopies {
 
 impl ManifestWriter {
     /// Writes the manifest of a store with a new ID. `state` builds the store from nothing.
-    pub fn create(directory: &Arc<Directory>, store_id: StoreId, state: &Edit) -> Result<Self> {
+    pub fn create(
+        directory: &Arc<Directory>,
+        store_id: StoreId,
+        state: &Edit,
+        time_ms: u64,
+    ) -> Result<Self> {
         let header = Header { store_id, home: directory.identity()? };
         let mut writer = Self::new(directory, header, state.number);
         directory.sync()?;
         writer.rewrite(state)?;
-        writer.write_marker(state.counters.durable_seq, 0)?;
+        writer.write_marker(state.counters.durable_seq, time_ms)?;
         Ok(writer)
     }
 
@@ -53,17 +61,14 @@ impl ManifestWriter {
         directory: &Arc<Directory>,
         stored: &StoredManifest,
         state: impl Fn() -> Edit,
+        time_ms: u64,
     ) -> Result<Self> {
         let manifest = &stored.manifest;
-        let is_at_home = manifest.is_at_home(directory.identity()?);
-        let Some(header) = manifest.header.filter(|_| is_at_home) else {
-            let store_id = manifest.store_id().map_or_else(StoreId::new, StoreId::for_a_copy);
-            return Self::create(
-                directory,
-                store_id,
-                &Edit { number: manifest.edit_number + 1, ..state() },
-            );
+        let state = || Edit { number: manifest.edit_number, ..state() };
+        let Some(header) = manifest.header else {
+            return Self::create(directory, StoreId::new(), &state(), time_ms);
         };
+        let is_copy = !manifest.is_at_home(directory.identity()?);
         let mut writer = Self::new(directory, header, manifest.edit_number);
         // The last writer may have died before it synced a rename.
         directory.sync()?;
@@ -73,13 +78,20 @@ impl ManifestWriter {
             file.write_at(bytes, 0).and_then(|()| file.sync()).doing("write", path)?;
             writer.mirrored_edit_number = 0;
             // A store must open on a full disk. The next edit mends the other copy in any case.
-            let mended = writer.rewrite(&Edit { number: manifest.edit_number, ..state() });
-            mended.or_else(|error| if error.is_shortage() { Ok(()) } else { Err(error) })?;
+            let can_wait = |error: &Error| error.is_shortage() && !is_copy;
+            writer
+                .rewrite(&state())
+                .or_else(|error| if can_wait(&error) { Ok(()) } else { Err(error) })?;
         }
         match stored.marker {
             Some(marker) => writer.marker = marker,
-            None => writer.write_marker(manifest.counters.durable_seq, 0)?,
+            None => writer.write_marker(manifest.counters.durable_seq, time_ms)?,
         }
+        if is_copy {
+            // All three files are sound now. They change ID one by one, so two of them always agree.
+            return Self::create(directory, header.store_id.for_a_copy(), &state(), time_ms);
+        }
+        writer.identities = writer.identify_copies()?.map(|identity| identity.map(|it| it.number));
         Ok(writer)
     }
 
@@ -94,6 +106,7 @@ impl ManifestWriter {
             edit_number,
             mirrored_edit_number: edit_number,
             copies: None,
+            identities: [None; 2],
         }
     }
 
@@ -106,17 +119,35 @@ impl ManifestWriter {
     }
 
     /// Fails if something has put other files in the place of the store's own.
-    pub fn check_is_ours(&self) -> Result<()> {
-        if self.directory.read_if_present(&self.directory.path.join(MARKER))?
-            == Some(self.marker.encode())
-        {
-            return Ok(());
+    pub fn check_is_ours(&mut self) -> Result<()> {
+        let marker = self.directory.read_if_present(&self.directory.path.join(MARKER))?;
+        let mut is_ours = marker == Some(self.marker.encode());
+        for (found, known) in self.identify_copies()?.into_iter().zip(self.identities) {
+            is_ours &= found.zip(known).is_none_or(|(found, known)| found.number == known);
+            // A copy that is lost is written again. So is one that a backup has linked to, since the
+            // backup must not get the edits that follow.
+            if found.is_none_or(|found| found.has_other_names) {
+                self.copies = None;
+            }
         }
-        Err(Manifest::damaged(
-            &self.directory,
-            "it was removed or replaced while the store was open",
-        )
-        .needing_reopen())
+        let replaced = || {
+            Manifest::damaged(
+                &self.directory,
+                "it was removed or replaced while the store was open",
+            )
+        };
+        if is_ours { Ok(()) } else { Err(replaced().needing_reopen()) }
+    }
+
+    fn identify_copies(&self) -> Result<[Option<Identity>; 2]> {
+        let identify = |name| {
+            let path = self.directory.path.join(name);
+            match self.directory.fs().identify(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+                identified => identified.map(Some).doing("open", &path),
+            }
+        };
+        Ok([identify(COPIES[0])?, identify(COPIES[1])?])
     }
 
     /// Makes `edit` durable. `state` builds the store as it is before that.
@@ -148,12 +179,15 @@ impl ManifestWriter {
     /// Replaces both copies with `state`. They say the same before and after, so a failure or a
     /// crash at any point changes nothing.
     fn rewrite(&mut self, state: &Edit) -> Result<()> {
-        self.copies = None;
+        (self.copies, self.identities) = (None, [None; 2]);
         let mut bytes = self.header.encode();
         bytes.extend(self.header.record(bytes.len(), state));
-        let replace = |name| self.directory.replace(&self.directory.path.join(name), &bytes);
+        let replace = |name| {
+            let file = self.directory.replace(&self.directory.path.join(name), &bytes)?;
+            self.directory.sync().map(|()| file)
+        };
         let files = [replace(COPIES[0])?, replace(COPIES[1])?];
-        self.directory.sync()?;
+        self.identities = self.identify_copies()?.map(|identity| identity.map(|it| it.number));
         self.copies = Some(OpenCopies {
             files,
             len: bytes.len(),
@@ -163,17 +197,15 @@ impl ManifestWriter {
         Ok(())
     }
 
-    /// Records how far a store that is closing has come. `time_ms` is given if anything can expire.
-    pub fn close(&mut self, durable_seq: u64, time_ms: Option<u64>) -> Result<()> {
+    /// Records how far a store that is closing has come. If nothing `can_expire`, the time alone
+    /// is not worth a write.
+    pub fn close(&mut self, durable_seq: u64, time_ms: u64, can_expire: bool) -> Result<()> {
         let Marker { edit_number, durable_seq: marked_seq, .. } = self.marker;
-        if time_ms.is_none()
-            && edit_number == self.mirrored_edit_number
-            && marked_seq == durable_seq
-        {
+        if !can_expire && edit_number == self.mirrored_edit_number && marked_seq == durable_seq {
             return Ok(());
         }
         self.check_is_ours()?;
-        self.write_marker(durable_seq, time_ms.unwrap_or(0))
+        self.write_marker(durable_seq, time_ms)
     }
 
     fn write_marker(&mut self, durable_seq: u64, time_ms: u64) -> Result<()> {

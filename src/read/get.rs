@@ -15,8 +15,8 @@ use crate::skip::prefetch::Prefetched;
 use crate::value::Value;
 
 impl Reader<'_> {
-    /// Looks `key` up in its `partition`, from the newest data to the oldest, and lends its value to
-    /// `take`. `observer` is told of each step.
+    /// Looks `key` up in its `partition`, from the newest data to the oldest. `take` turns the
+    /// borrowed value into the result, `observer` is told of each step, and `counts` steers prefetching.
     #[inline(always)]
     pub fn lookup<T>(
         &self,
@@ -27,6 +27,7 @@ impl Reader<'_> {
         mut take: impl FnMut(Hit) -> T,
     ) -> Result<Lookup<T>> {
         let hash = hash(key);
+        // Find each run's candidate table first, so that its filter arrives while the memtables are asked.
         let mut candidates = SmallVec::<[&Candidate; 16]>::new();
         partition.skip_index.for_each_candidate(key, |candidate| candidates.push(candidate));
         let prefetched = Prefetched::start(&self.view.memtables, &candidates, key, hash, counts)?;
@@ -42,6 +43,7 @@ impl Reader<'_> {
             }
             let answer = self.seek(candidate, prefetched.leaf(position), key, hash, &mut take)?;
             observer.sought(candidate, answer.is_some());
+            // A table may hold only versions that are too new for this reader.
             if let Some(answer) = answer.filter(Lookup::is_final) {
                 return Ok(answer);
             }
@@ -101,7 +103,7 @@ pub(crate) trait Observer {
     fn found_in_memtable(&mut self);
     /// The candidate's filter said no.
     fn skipped(&mut self, candidate: &Candidate);
-    /// The candidate's block was read, and `has_key` or has not.
+    /// The candidate's block was read, and `has_key` says whether the key was in it.
     fn sought(&mut self, candidate: &Candidate, has_key: bool);
 }
 

@@ -3,6 +3,7 @@
 //! A [lookup](get) goes through the memtables and then the runs, newest first, and stops at the first
 //! version of its key. A [scan] [merges](merge) all of them into one stream in key order.
 
+mod changes;
 mod explain;
 mod get;
 mod multi_get;
@@ -35,6 +36,12 @@ impl Time<'_> {
             Self::Live(clock) => clock.now_ms(),
             Self::Fixed(time_ms) => time_ms,
         }
+    }
+
+    /// Whether `time_ms` has come. `u64::MAX` stands for never, and spares a reading of the clock.
+    #[inline]
+    pub fn has_reached(self, time_ms: u64) -> bool {
+        time_ms != u64::MAX && time_ms <= self.now_ms()
     }
 }
 

@@ -161,7 +161,7 @@ impl Store {
         };
         let has_expiring = has_expiring_memtable
             || catalog.tables().any(|each| each.table.properties().expiring > 0);
-        manifest.close(self.sequences.durable(), has_expiring.then(|| self.clock.now_ms()))
+        manifest.close(self.sequences.durable(), self.clock.time_to_remember(), has_expiring)
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! Every write gets the next sequence number. It is first *logged*: in the write-ahead log and the
 //! memtable. It is *durable* once the log has been synced, and *visible* once readers may see it.
-//! Writes pass each stage in order, so one number for each stage says which have.
+//! A synced write becomes visible when it is durable, and a buffered one before. No write overtakes
+//! an earlier one, so one number for each stage says how far they have come.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use skipstone_shard::Routing;
 
+use super::claims::Claims;
 use super::group_commit::GroupCommit;
 use super::ops::{self, Op, Ops};
 use super::wal::LogWriter;
@@ -31,6 +32,7 @@ pub(crate) struct Writer {
     pub durability: Durability,
     state: Mutex<State>,
     group_commit: GroupCommit,
+    pub(super) claims: Claims,
 }
 
 /// What the write lock guards.
@@ -56,7 +58,29 @@ pub(crate) struct WriteLock<'a> {
 
 impl Writer {
     pub fn new(store: Arc<Store>, durability: Durability) -> Self {
-        Self { store, durability, state: Mutex::default(), group_commit: GroupCommit::default() }
+        Self {
+            store,
+            durability,
+            state: Mutex::default(),
+            group_commit: GroupCommit::default(),
+            claims: Claims::default(),
+        }
+    }
+
+    /// Commits a batch. `keyspaces` are those that `ops` touch, in order of ID.
+    pub fn write(
+        &self,
+        ops: &mut Ops,
+        keyspaces: &[Arc<KeyspaceState>],
+        durability: Durability,
+    ) -> Result<()> {
+        self.lock_unclaimed(|claimed| claimed.covers_any(ops))?.commit(ops, keyspaces, durability)
+    }
+
+    /// Commits a batch of one operation.
+    #[inline]
+    pub fn write_one(&self, keyspace: &Arc<KeyspaceState>, op: &Op) -> Result<()> {
+        self.lock_unclaimed(|claimed| claimed.covers(keyspace.id, op))?.commit_one(keyspace, op)
     }
 
     /// Takes the write lock for a user's call. Fails if the store takes no writes, or a background

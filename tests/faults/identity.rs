@@ -143,6 +143,23 @@ fn a_copy_made_of_hard_links_and_its_original_go_their_own_ways() {
 }
 
 #[test]
+fn a_backup_of_an_open_store_by_hard_links_stays_good_and_stops_the_writer_if_it_is_put_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let [ours, backup] = ["ours", "backup"].map(|name| dir.path().join(name));
+    let keyspace = Db::open(&ours).unwrap().keyspace("k").unwrap();
+    keyspace.ingest([("before", "")]).unwrap();
+    fs::create_dir(&backup).unwrap();
+    files(&ours).keys().for_each(|name| fs::hard_link(ours.join(name), backup.join(name)).unwrap());
+    keyspace.ingest([("after", "")]).and_then(|()| keyspace.compact()).unwrap();
+    assert_eq!(
+        keys_of(&Db::builder(&backup).open_read_only().unwrap().keyspace("k").unwrap()),
+        ["before"]
+    );
+    mirror(&backup, &ours);
+    assert!(matches!(keyspace.ingest([("lost", "")]), Err(Error::NeedsReopen(_))));
+}
+
+#[test]
 fn the_files_of_another_store_are_never_deleted() {
     let dir = tempfile::tempdir().unwrap();
     let [ours, other] = ["ours", "other"].map(|name| dir.path().join(name));

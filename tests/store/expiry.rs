@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use skipstone::fs::MemoryFs;
-use skipstone::{Db, Keyspace, KeyspaceOptions, ManualClock};
+use skipstone::{Db, Keyspace, KeyspaceOptions, ManualClock, ReadMode};
 
 use crate::support::{builder, keys};
 
@@ -64,6 +64,21 @@ fn an_expiry_can_be_read_changed_and_set_on_a_condition() {
 }
 
 #[test]
+fn a_conditional_write_judges_expiry_at_the_moment_that_it_writes() {
+    let (disk, clock) = (MemoryFs::default(), clock_at(TODAY));
+    let db = builder(&disk).clock(clock.clone()).read_mode(ReadMode::Pread).open().unwrap();
+    let leases = db.keyspace("k").unwrap();
+    leases.insert_with_ttl("lease", "a", SECOND).and_then(|()| db.flush()).unwrap();
+    leases.insert_with_ttl("other", "a", DAY).and_then(|()| db.wait_until_idle()).unwrap();
+    disk.set_hook(move |_, _| {
+        clock.advance(SECOND);
+        Ok(())
+    });
+    let found = leases.multi_insert_if_absent([("lease", "b"), ("other", "b")]).unwrap();
+    assert_eq!(found, [None, Some(b"a"[..].into())]);
+}
+
+#[test]
 fn a_small_step_back_brings_no_expired_key_back_even_after_reopening() {
     let (disk, clock) = (MemoryFs::default(), clock_at(TODAY));
     open(&disk, &clock).insert_with_ttl("key", "", SECOND).unwrap();
@@ -119,6 +134,21 @@ fn a_start_in_1970_loses_nothing_and_uncovers_nothing() {
         }
     }
     assert_eq!(open(&disk, &clock).ttl("lasting").unwrap(), Some(89 * DAY));
+}
+
+#[test]
+fn a_key_that_is_written_before_the_clock_has_been_set_outlives_the_setting() {
+    let (disk, clock) = (MemoryFs::default(), clock_at(TODAY));
+    open(&disk, &clock);
+    clock.set(30 * SECOND);
+    open(&disk, &clock).insert_with_ttl("lasting", "", 90 * DAY).unwrap();
+    open(&disk, &clock).insert_with_ttl("brief", "", 60 * SECOND).unwrap();
+    for (step, is_alive) in [(59, true), (1, false)] {
+        clock.advance(step * SECOND);
+        assert_eq!(open(&disk, &clock).contains_key("brief").unwrap(), is_alive);
+    }
+    clock.set(TODAY + DAY);
+    assert_eq!(open(&disk, &clock).ttl("lasting").unwrap(), Some(89 * DAY + 30 * SECOND));
 }
 
 /// A source with 100 keys that have 90 days left and 50 that never expire, exported to `/parcel`.

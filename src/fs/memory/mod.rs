@@ -347,7 +347,8 @@ impl FileSystem for MemoryFs {
                 let has_other_names = names.current.values().filter(is_it).count() > 1;
                 Identity { number: Arc::as_ptr(file).addr() as u64, has_other_names }
             }
-            None => Identity::default(),
+            None if path.parent().is_none() => Identity::default(),
+            None => return Err(ErrorKind::NotFound.into()),
         })
     }
 }
