@@ -17,7 +17,7 @@ fn the_layout_is_the_documented_one() {
         (parse("ranges:g,no", 3), "01 04 0300 010067 02006e6f"),
         (parse("ring:9:a,b=2", 2), "01 05 0200 09000000 010061 01000000 010062 02000000 0000"),
     ] {
-        assert_eq!(hex::encode(routing.to_bytes()), layout.replace(' ', ""), "{routing}");
+        assert_eq!(const_hex::encode(routing.to_bytes()), layout.replace(' ', ""), "{routing}");
     }
 }
 
@@ -85,7 +85,8 @@ fn damaged_bytes_give_an_error_or_a_sound_routing() {
 
 #[test]
 fn false_sizes_and_newer_versions_are_named() {
-    let read = |layout: &str| Routing::from_bytes(&hex::decode(layout.replace(' ', "")).unwrap());
+    let read =
+        |layout: &str| Routing::from_bytes(&const_hex::decode(layout.replace(' ', "")).unwrap());
     assert_refused(read("01 00 0100 ffffffff"), "cut short");
     assert_refused(read("01 05 0100 ffffffff 010061 ffffffff 0000"), "over the limit");
     assert_refused(read("01 09 0100"), "unknown scheme 9");

@@ -59,7 +59,7 @@ const BINARY_KEYS: &[(&str, u16)] = &[
 #[test]
 fn slots_equal_a_real_servers() {
     let text = TEXT_KEYS.iter().map(|&(key, slot)| (key.into(), slot));
-    let binary = BINARY_KEYS.iter().map(|&(key, slot)| (hex::decode(key).unwrap(), slot));
+    let binary = BINARY_KEYS.iter().map(|&(key, slot)| (const_hex::decode(key).unwrap(), slot));
     let (default, small) = (parse("slots", 3), parse("slots:2048", 3));
     for (key, expected) in text.chain(binary) {
         assert_eq!(slot(&key), expected, "{}", key.escape_ascii());
