@@ -14,16 +14,28 @@ stage_faults() {
     SKIPSTONE_LONG=1 "${faults[@]}" -- --include-ignored --skip a_real_file_system --show-output
 }
 
-# The tmpfs is mounted in a namespace of its own, so it needs no root and goes with the process.
+# on_small_disk UNSHARE_FLAG MOUNT_ARGUMENTS: runs the full-disk tests on a file system that is mounted
+# in a namespace of its own, and so goes with the process.
+on_small_disk() {
+    SKIPSTONE_SMALL_DISK=$scratch/mount
+    export SKIPSTONE_SMALL_DISK
+    mkdir -p "$SKIPSTONE_SMALL_DISK"
+    unshare "$1" --mount sh -c "mount $2 \"\$SKIPSTONE_SMALL_DISK\" && exec \"\$@\"" sh \
+        "${faults[@]}" -- --ignored --test-threads 1 a_real_file_system
+}
+
+# A tmpfs needs no root. An ext4 on a loop device does.
 stage_full-disk() {
     "${faults[@]}" --no-run
-    SKIPSTONE_SMALL_DISK=$(mktemp --directory)
-    export SKIPSTONE_SMALL_DISK
-    trap 'rmdir "$SKIPSTONE_SMALL_DISK"' EXIT
-    # shellcheck disable=SC2016
-    unshare --map-root-user --mount \
-        sh -c 'mount -t tmpfs -o size=32m tmpfs "$SKIPSTONE_SMALL_DISK" && exec "$@"' sh \
-        "${faults[@]}" -- --ignored --test-threads 1 a_real_file_system
+    scratch=$(mktemp --directory)
+    trap 'rm -r "$scratch"' EXIT
+    on_small_disk --map-root-user "-t tmpfs -o size=32m tmpfs"
+    if ((EUID != 0)); then
+        echo "NOT RUN: the same tests on ext4, which need root" >&2
+        return
+    fi
+    mkfs.ext4 -q -b 4096 -m 0 -N 1024 -J size=4 "$scratch/ext4" 37M
+    on_small_disk --propagation=private "-o loop '$scratch/ext4'"
 }
 
 stage_loom() {

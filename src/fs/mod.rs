@@ -15,6 +15,8 @@ pub(crate) mod table_files;
 mod held;
 mod memory;
 mod real;
+#[cfg(target_os = "linux")]
+mod writable_map;
 
 use std::io;
 use std::path::Path;
@@ -116,4 +118,21 @@ pub trait WritableFile: Send + Sync {
     fn will_sync(&self, range: std::ops::Range<u64>) {
         let _ = range;
     }
+
+    /// Maps `range`, all of which has been written, so that it can be overwritten without system
+    /// calls. The file must not be cut while the map lives.
+    ///
+    /// A write to a map cannot return an error. So the answer must be `None`, the default, unless
+    /// overwriting these bytes can never need more room on the disk.
+    fn map_written(&self, range: std::ops::Range<u64>) -> Option<Box<dyn WritableMap>> {
+        let _ = range;
+        None
+    }
+}
+
+/// The answer to [`WritableFile::map_written`].
+pub trait WritableMap: Send {
+    /// As [`WritableFile::write_at`], within the mapped range. Other processes see the bytes at once,
+    /// and [`WritableFile::sync`] makes them durable.
+    fn write_at(&mut self, bytes: &[u8], offset: u64);
 }

@@ -23,7 +23,7 @@ impl FileSystem for RealFs {
     }
 
     fn reopen(&self, path: &Path) -> io::Result<Box<dyn WritableFile>> {
-        Ok(Box::new(File::options().write(true).open(path)?))
+        Ok(Box::new(File::options().read(true).write(true).open(path)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Source>> {
@@ -120,6 +120,11 @@ impl WritableFile for File {
         unsafe {
             libc::sync_file_range(self.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE)
         };
+    }
+
+    #[cfg(target_os = "linux")]
+    fn map_written(&self, range: Range<u64>) -> Option<Box<dyn super::WritableMap>> {
+        super::writable_map::map(self, range)
     }
 }
 

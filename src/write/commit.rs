@@ -18,7 +18,7 @@ use super::wal::LogWriter;
 use crate::error::{Error, IoContext, Result};
 use crate::fs::directory::LOG;
 use crate::memtable::MemtableSet;
-use crate::options::Durability;
+use crate::options::{Durability, ReadMode};
 use crate::store::Store;
 use crate::store::keyspace::KeyspaceState;
 
@@ -281,8 +281,11 @@ impl WriteLock<'_> {
     }
 
     /// Sends writes to `log` and `memtables` from now on. Any others are frozen.
-    pub fn activate(&mut self, log: LogWriter, memtables: MemtableSet) {
+    pub fn activate(&mut self, mut log: LogWriter, memtables: MemtableSet) {
         self.freeze();
+        if self.writer.store.table_files.access.read_mode == ReadMode::Pread {
+            log.forbid_maps();
+        }
         self.writer.group_commit.add_log(log.log.clone());
         self.state.active = Some((log, memtables));
     }

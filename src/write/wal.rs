@@ -11,7 +11,12 @@
 //!
 //! The durable sequence says how far the log had been synced when the record was written.
 //! [Replay](super::replay) uses it to tell damage from a record that a crash cut short.
+//!
+//! Zeros are written ahead of small records. A sync then has no blocks to allocate and no length to
+//! record. And the disk has given its room, so a record can be copied into a map of the zeros, with no
+//! system call and no way to fail.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,16 +24,20 @@ use parking_lot::Mutex;
 use skipstone_sstable::codec::{Decoder, checksum};
 
 use crate::error::{Error, IoContext, Result};
-use crate::fs::WritableFile;
 use crate::fs::directory::{Directory, LOG};
 use crate::fs::frame::{FRAME_BYTES, frame, unframe};
+use crate::fs::{WritableFile, WritableMap};
 use crate::ids::{FileId, StoreId};
 
 pub(crate) const RECORD_HEADER_BYTES: usize = 28;
 const MAGIC: &[u8; 8] = b"SKIPLOG\n";
-/// The file is extended with zeros in steps, since a sync that changes its length is slower. Each
-/// step doubles it, within these bounds.
-const EXTEND_BYTES: (u64, u64) = (4 << 10, 256 << 10);
+/// Each stretch of zeros doubles the file, within these bounds.
+const ZEROS_BYTES: (u64, u64) = (4 << 10, 1 << 20);
+/// A log that is synced within this many bytes is not mapped, since each sync makes the map's pages
+/// fault again. Records up to this size are worth their zeros to it.
+const OFTEN_SYNCED_BYTES: u64 = 64 << 10;
+/// For a larger record, a system call costs less than writing and mapping zeros.
+const MAX_MAPPED_RECORD_BYTES: u64 = 2 << 10;
 
 /// An open log, which one thread may sync while another appends.
 pub(crate) struct LogFile {
@@ -53,7 +62,13 @@ impl LogFile {
 pub(crate) struct LogWriter {
     pub log: Arc<LogFile>,
     end: u64,
+    /// All between `end` and here is zeros that were really written, and not a hole.
     file_len: u64,
+    /// The durable sequence, and where the log ended when that last changed.
+    last_sync: (u64, u64),
+    /// A map of the zeros, and where it ends.
+    map: Option<(Box<dyn WritableMap>, u64)>,
+    may_map: bool,
 }
 
 impl LogWriter {
@@ -94,7 +109,8 @@ impl LogWriter {
 
     fn at(id: FileId, path: PathBuf, file: Box<dyn WritableFile>, end: usize) -> Self {
         let log = LogFile { id, path, file, sync_failure: Mutex::default() };
-        Self { log: Arc::new(log), end: end as u64, file_len: end as u64 }
+        let (log, end) = (Arc::new(log), end as u64);
+        Self { log, end, file_len: end, last_sync: (0, end), map: None, may_map: true }
     }
 
     /// Fills in the header of `record` and writes it. After an error the log is as it was.
@@ -108,23 +124,62 @@ impl LogWriter {
         let sum = checksum(seed, &header[4..]);
         header[..4].copy_from_slice(&sum.to_le_bytes());
 
-        let LogFile { path, file, .. } = &*self.log;
-        let end = self.end + record.len() as u64;
-        if end > self.file_len {
-            let file_len = end + end.clamp(EXTEND_BYTES.0, EXTEND_BYTES.1);
-            file.set_len(file_len).doing("extend", path)?;
-            self.file_len = file_len;
+        if durable_seq != self.last_sync.0 {
+            (self.last_sync, self.map) = ((durable_seq, self.end), None);
         }
-        if let Err(error) = file.write_at(record, self.end).doing("write", path) {
-            // What was written must be gone for good before another batch takes its numbers.
-            return Err(if self.trim().is_ok() { error } else { error.needing_reopen() });
+        let end = self.end + record.len() as u64;
+        match &mut self.map {
+            Some((map, map_end)) if end <= *map_end => map.write_at(record, self.end),
+            _ => self.write(record).doing("write", &self.log.path).map_err(|error| {
+                // What was written must be gone for good before another batch takes its numbers.
+                if self.trim().is_ok() { error } else { error.needing_reopen() }
+            })?,
         }
         self.end = end;
         Ok(())
     }
 
+    /// Writes `record` with a system call, and prepares the file for more records like it.
+    fn write(&mut self, record: &[u8]) -> io::Result<()> {
+        let (len, end) = (record.len() as u64, self.end + record.len() as u64);
+        let is_often_synced = self.end - self.last_sync.1 < OFTEN_SYNCED_BYTES;
+        let wants_map = self.may_map && !is_often_synced && len <= MAX_MAPPED_RECORD_BYTES;
+        let wants_zeros = wants_map || (is_often_synced && len <= OFTEN_SYNCED_BYTES);
+        let needs_zeros = wants_zeros && end >= self.file_len;
+        (self.map, self.file_len) = (None, self.file_len.max(end));
+        self.log.file.write_at(record, self.end)?;
+        if needs_zeros {
+            self.write_zeros()?;
+        }
+        if wants_map {
+            self.map =
+                self.log.file.map_written(end..self.file_len).map(|map| (map, self.file_len));
+            self.may_map = self.map.is_some();
+        }
+        Ok(())
+    }
+
+    fn write_zeros(&mut self) -> io::Result<()> {
+        static ZEROS: [u8; 64 << 10] = [0; _];
+        let mut start = self.file_len;
+        let step = start.next_power_of_two().clamp(ZEROS_BYTES.0, ZEROS_BYTES.1);
+        self.file_len = (start + 1).next_multiple_of(step);
+        while start < self.file_len {
+            let end = (start + 1).next_multiple_of(ZEROS.len() as u64).min(self.file_len);
+            self.log.file.write_at(&ZEROS[..(end - start) as usize], start)?;
+            start = end;
+        }
+        Ok(())
+    }
+
+    /// Keeps the log from being mapped, so that a failing device is an error and never a signal.
+    pub fn forbid_maps(&mut self) {
+        self.may_map = false;
+    }
+
     /// Durably cuts off whatever follows the last record.
     pub fn trim(&mut self) -> Result<()> {
+        self.map = None;
         if self.file_len > self.end {
             self.log.file.set_len(self.end).doing("truncate", &self.log.path)?;
             self.file_len = self.end;

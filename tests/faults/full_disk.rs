@@ -3,10 +3,10 @@
 
 use std::io::ErrorKind::StorageFull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use skipstone::fs::{Call, MemoryFs};
-use skipstone::{Db, Keyspace};
+use skipstone::{Db, Durability, Keyspace};
 
 use crate::support::{builder, has_extension};
 
@@ -139,12 +139,44 @@ fn a_real_file_system_keeps_room_for_the_log_beside_a_merge_that_cannot_fit() {
 }
 
 #[test]
+#[ignore = "needs SKIPSTONE_SMALL_DISK, the path of an empty file system of 32 MiB"]
+fn a_real_file_system_that_fills_under_a_mapped_log_gives_errors_and_no_signal() {
+    let mount = std::env::var("SKIPSTONE_SMALL_DISK").expect("scripts/reliability.sh mounts one");
+    let dir = tempfile::tempdir_in(mount).unwrap();
+    let (path, ballast) = (dir.path().join("db"), dir.path().join("ballast"));
+    let db = Db::builder(&path).durability(Durability::Buffered).open().unwrap();
+    let (keyspace, mut written) = (db.keyspace("k").unwrap(), 0);
+    for round in 0..6 {
+        written = write_more(&keyspace, written, 700);
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        assert!(maps.lines().any(|line| line.ends_with(".wal")), "the log is mapped");
+        // Another program takes all the room. Once the zeros are on the disk, their pages fault again.
+        std::fs::write(&ballast, vec![1; 32 << 20]).unwrap_err();
+        if round % 2 == 1 {
+            let files = std::fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path());
+            files.for_each(|file| std::fs::File::open(file).unwrap().sync_all().unwrap());
+        }
+        written = fill(&keyspace, written);
+        let reader = Db::builder(&path).open_read_only().unwrap();
+        assert_holds(&reader.keyspace("k").unwrap(), written);
+        std::fs::remove_file(&ballast).unwrap();
+    }
+    db.close().unwrap();
+    assert_holds(&Db::open(&path).unwrap().keyspace("k").unwrap(), written);
+}
+
+#[test]
 fn a_large_write_that_fails_leaves_the_memtable_its_size() {
     let disk = MemoryFs::default();
     let db = builder(&disk).memory_budget(256 << 10).open().unwrap();
     let keyspace = db.keyspace("k").unwrap();
     // The log's header is written, and then there is no room for the record.
-    disk.set_hook(|call, _| if call == Call::SetLen { Err(StorageFull.into()) } else { Ok(()) });
+    let writes = AtomicUsize::new(0);
+    disk.set_hook(move |call, path| {
+        let fails =
+            call == Call::Write && has_extension(path, "wal") && writes.fetch_add(1, SeqCst) > 0;
+        if fails { Err(StorageFull.into()) } else { Ok(()) }
+    });
     assert!(keyspace.insert("large", vec![0; 4 << 20]).is_err());
     disk.clear_hook();
     write_more(&keyspace, 0, 2000);

@@ -15,6 +15,7 @@ mod identity;
 mod io_errors;
 mod limits;
 mod log_tail;
+mod mapped_log;
 mod other_processes;
 mod shortages;
 mod threads;
