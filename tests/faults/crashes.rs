@@ -7,35 +7,80 @@ use std::path::Path;
 use skipstone::fs::{Call, FileSystem, MemoryFs};
 use skipstone::{Durability, KeyspaceOptions};
 
-use crate::simulation::{Plan, Simulation};
-use crate::support::{PATH, builder, commit, effort, has_extension, keys_of, open_roomy};
+use crate::simulation::{FirstOpening, Plan, Simulation};
+use crate::support::{
+    Files, PATH, builder, commit, effort, files_in, has_extension, keys_of, open_roomy,
+};
 
-/// Runs seed after seed until so many different disks have been checked.
-fn check_states(least: usize, plan: Plan) {
-    let (mut states, mut seeds) = (0, 0);
-    while states < least {
-        states += Simulation::run(seeds, 2, plan).crash_states.len();
+/// Runs seed after seed, with mishaps, until so many different disks have been checked, and each
+/// kind of mishap has had an effect.
+fn check_states(first_seed: u64, least: usize, plan: Plan) {
+    let (mut states, mut seeds, mut mishaps) = (0, 0, [0, 0, 0]);
+    let kinds = if cfg!(unix) { 3 } else { 2 };
+    while states < least || mishaps[..kinds].contains(&0) {
+        assert!(states < least + 10_000, "a kind of mishap never has an effect: {mishaps:?}");
+        let tally =
+            Simulation::run(first_seed + seeds, effort(1, 2), Plan { has_mishaps: true, ..plan });
+        states += tally.crash_states.len();
+        let counts = [tally.swaps, tally.lapsed, tally.shortages];
+        mishaps = std::array::from_fn(|kind| mishaps[kind] + counts[kind]);
         seeds += 1;
     }
+    let [swaps, lapsed, shortages] = mishaps;
     println!("{states} distinct crash states in {seeds} workloads");
+    println!("{swaps} swaps, {lapsed} values expired, {shortages} calls without a descriptor");
 }
 
 #[test]
 fn a_power_cut_before_every_call() {
-    check_states(effort(2000, 70_000), Plan { cuts_per_call: 2, ..Plan::default() });
+    check_states(0, effort(1500, 70_000), Plan { cuts_per_call: 2, ..Plan::default() });
 }
 
 #[test]
 fn crash_after_crash_with_recovery_in_between() {
     let plan = Plan { cuts_per_call: 1, crash_chance: 0.03, ..Plan::default() };
-    check_states(effort(1000, 20_000), plan);
+    check_states(1000, effort(800, 20_000), plan);
 }
 
 #[test]
 fn crashes_on_a_disk_that_also_fails() {
     let plan =
         Plan { cuts_per_call: 1, crash_chance: 0.01, failure_chance: 0.01, ..Plan::default() };
-    check_states(effort(1000, 20_000), plan);
+    check_states(2000, effort(800, 20_000), plan);
+}
+
+#[test]
+#[cfg(feature = "zstd")]
+fn the_upgrade_from_format_1_can_stop_anywhere() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-v1/store");
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files = paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect();
+    let mut opening = FirstOpening::of(&files);
+    assert_eq!(opening.expected.entries.len(), 8 * 278);
+    assert!(opening.under_power_cuts(effort(1, 2)) > 10);
+    assert!(opening.under_failing_calls() > 20);
+}
+
+/// The files of a store with a key in a table and one in its log, while it is open and once closed.
+fn files_to_copy() -> [Files; 2] {
+    let disk = MemoryFs::default();
+    let (db, keyspace) = open_roomy(&disk);
+    keyspace.ingest([("in a table", "")]).and_then(|()| keyspace.insert("in the log", "")).unwrap();
+    let while_open = files_in(&disk, PATH);
+    db.close().unwrap();
+    [while_open, files_in(&disk, PATH)]
+}
+
+fn check_first_opening_of_copy(files: &Files, cuts_in_a_row: usize) {
+    let mut opening = FirstOpening::of(files);
+    assert_eq!(opening.expected.entries.len(), 2);
+    assert!(opening.under_power_cuts(cuts_in_a_row) > 10);
+    assert!(opening.under_failing_calls() > 20);
+}
+
+#[test]
+fn the_first_opening_of_a_copy_can_stop_anywhere() {
+    files_to_copy().iter().for_each(|files| check_first_opening_of_copy(files, 1));
 }
 
 #[test]

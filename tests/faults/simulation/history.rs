@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use skipstone::{Db, Result};
 
+use super::calendar::Calendar;
 use crate::support::text;
 
 /// A store's contents.
@@ -20,14 +21,33 @@ pub struct State {
 impl State {
     /// Reads it by scanning, and checks that lookups agree.
     pub fn of(db: &Db) -> Result<Self> {
+        Self::at(db, &Calendar::default())
+    }
+
+    /// As [`State::of`], without the values that have lapsed. It also checks the others' expiry.
+    pub(super) fn at(db: &Db, calendar: &Calendar) -> Result<Self> {
         let mut state = Self::default();
         for name in db.keyspace_names() {
             let keyspace = db.existing_keyspace(&name)?;
-            let (keys, values): (Vec<_>, Vec<_>) = keyspace.iter().collect::<Result<_>>()?;
-            for ((key, value), found) in keys.iter().zip(values).zip(keyspace.multi_get(&keys)?) {
-                assert_eq!(found.as_ref(), Some(&value), "a lookup disagrees with a scan");
-                state.insert(&name, &text(key), &text(&value));
+            let (mut scan, mut scanned) = (keyspace.iter(), BTreeMap::new());
+            while let Some((key, value)) = scan.next_ref().transpose()? {
+                let (key, value) = (text(key), text(value));
+                if let Some(expires_ms) = calendar.expiry_of_live(&value) {
+                    assert_eq!(scan.expires_ms(), Some(expires_ms), "the expiry time has changed");
+                }
+                if !calendar.has_lapsed(&value) {
+                    scanned.insert(key, value);
+                }
             }
+            let keys: Vec<_> = scanned.keys().chain(calendar.lapsed_keys(&name)).collect();
+            for (&key, found) in keys.iter().zip(keyspace.multi_get(&keys)?) {
+                let found = found.map(|value| text(&value)).filter(|value| {
+                    calendar.expiry_of_live(value).is_none() || !calendar.has_lapsed(value)
+                });
+                assert_eq!(found.as_ref(), scanned.get(key), "a lookup disagrees with a scan");
+            }
+            let placed = scanned.into_iter().map(|(key, value)| ((name.clone(), key), value));
+            state.entries.extend(placed);
             if let metadata @ [_, ..] = &keyspace.config().metadata[..] {
                 state.metadata.insert(name.clone(), text(metadata));
             }
@@ -70,6 +90,13 @@ impl History {
             self.acknowledged.clear();
         }
         self.acknowledged.push(self.in_doubt.take().unwrap());
+    }
+
+    /// Removes the `chosen` values from every state.
+    pub fn forget(&mut self, chosen: impl Fn(&str) -> bool) {
+        for state in self.acknowledged.iter_mut().chain(&mut self.in_doubt) {
+            state.entries.retain(|_, value| !chosen(value));
+        }
     }
 
     /// Panics unless a store that was reopened may hold `found`. Only a power cut may take back a

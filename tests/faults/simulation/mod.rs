@@ -3,27 +3,33 @@
 //! The workload is a series of calls, each with the state that it should lead to. The saboteur
 //! copies the disk as a power cut would leave it at every moment along the way. Each copy must
 //! open, and hold one of the states that the history allows. Now and then the process "dies", and
-//! the workload goes on from what is left.
+//! the workload goes on from what is left. Between the calls come the [mishaps].
 //!
 //! The background threads are real, so a seed fixes the calls but not how they interleave.
 
+mod calendar;
+mod first_opening;
 mod history;
+mod mishaps;
 mod saboteur;
 mod workload;
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use skipstone::fs::{Call, FileSystem, MemoryFs};
 use skipstone::{Db, Error, ReadMode, Result};
 use skipstone_filter::hash;
 
+use self::calendar::Calendar;
+pub use self::first_opening::FirstOpening;
 use self::history::History;
 pub use self::history::State;
+use self::mishaps::{ASIDE, HOUR, add_stranger, swap_back};
 pub use self::saboteur::Plan;
-use self::saboteur::{Crash, Saboteur};
-use crate::support::{PATH, builder, files_in};
+use self::saboteur::{Crash, EMFILE, Saboteur};
+use crate::support::{Files, PATH, builder, files_in};
 
 /// Where checkpoints and exports go.
 const COPY: &str = "/data/copy";
@@ -36,11 +42,15 @@ pub struct Tally {
     /// The calls that were made to fail, and how many errors the store returned.
     pub failed: Vec<(Call, PathBuf)>,
     pub errors: usize,
+    /// How often another store was put at the path, a value expired, and a call had no descriptor.
+    pub swaps: usize,
+    pub lapsed: usize,
+    pub shortages: usize,
 }
 
 /// A checkpoint or an export, which must be whole or else refuse to be read.
 struct Copy {
-    read: fn(&MemoryFs) -> Result<State>,
+    read: fn(&MemoryFs, &Calendar) -> Result<State>,
     expected: State,
     is_acknowledged: bool,
 }
@@ -54,6 +64,7 @@ pub struct Simulation {
     db: Option<Db>,
     saboteur: Saboteur,
     history: History,
+    calendar: Calendar,
     copy: Option<Copy>,
     tally: Tally,
 }
@@ -70,16 +81,23 @@ impl Simulation {
             disk: MemoryFs::default(),
             db: None,
             history: History::starting_at(State::default()),
+            calendar: Calendar::default(),
             copy: None,
             tally: Tally::default(),
         };
+        if plan.has_mishaps {
+            add_stranger(&simulation.disk);
+        }
+        simulation.calendar.set(50 * 365 * 24 * HOUR);
         simulation.restart(None);
         simulation.work(rounds);
         simulation.close();
         simulation.disk.clear_hook();
+        swap_back(&simulation.disk);
         simulation.check_cut(&simulation.disk.after_power_cut(seed));
         assert!(builder(&simulation.disk).verify().unwrap().problems.is_empty());
         simulation.tally.failed = std::mem::take(&mut simulation.saboteur.record().failed);
+        simulation.tally.lapsed = simulation.calendar.lapsed;
         std::mem::take(&mut simulation.tally)
     }
 
@@ -104,7 +122,9 @@ impl Simulation {
             Ok(()) => self.history.acknowledge(is_durable),
             Err(error) => self.note(error),
         }
-        assert_eq!(&self.read(), self.history.latest(), "after {result:?}");
+        if let Some(found) = self.read() {
+            assert_eq!(&found, self.history.latest(), "after {result:?}");
+        }
         if matches!(result, Err(Error::NeedsReopen(_))) {
             assert!(self.db.take().unwrap().close().is_err(), "closing hides a failed sync");
             self.restart(None);
@@ -121,16 +141,27 @@ impl Simulation {
         result.is_ok()
     }
 
-    /// The only errors allowed are the saboteur's own.
+    /// The only errors allowed are the saboteur's own. A lack of descriptors must be an
+    /// [`Error::Io`], and only while it lasts.
     fn note(&mut self, error: &Error) {
+        if is_lack_of_descriptors(error) {
+            assert!(self.saboteur.record().descriptors_left.is_some(), "it was over: {error}");
+            self.tally.shortages += 1;
+            return;
+        }
         assert!(error.io_kind().is_some() && error.to_string().contains("sabotage"), "{error}");
         self.tally.errors += 1;
     }
 
-    fn read(&mut self) -> State {
+    /// What the store holds, unless it has no descriptors to read it with.
+    fn read(&mut self) -> Option<State> {
         loop {
-            match State::of(self.db.as_ref().unwrap()) {
-                Ok(state) => return state,
+            match State::at(self.db.as_ref().unwrap(), &self.calendar) {
+                Ok(state) => return Some(state),
+                Err(error) if is_lack_of_descriptors(&error) => {
+                    self.note(&error);
+                    return None;
+                }
                 Err(error) => self.note(&error),
             }
         }
@@ -152,6 +183,7 @@ impl Simulation {
 
     /// Opens the store until that succeeds. What it then holds is durable.
     fn restart(&mut self, mut crash: Option<Crash>) {
+        self.saboteur.record().descriptors_left = None;
         let mut has_lost_power = false;
         loop {
             if let Some(crash) = crash {
@@ -162,16 +194,16 @@ impl Simulation {
                 has_lost_power |= crash.has_lost_power;
                 self.disk = crash.disk;
             }
-            self.saboteur.attach(&self.disk);
+            self.unsabotaged(swap_back);
             let mode = if self.seed.is_multiple_of(3) { ReadMode::Pread } else { ReadMode::Mmap };
-            let opened = builder(&self.disk).read_mode(mode).max_open_files(4).open();
+            let opened = self.calendar.builder(&self.disk).read_mode(mode).max_open_files(4).open();
             self.db = opened.inspect_err(|error| self.note(error)).ok();
             crash = self.check_cuts_so_far();
             if crash.is_none() && self.db.is_some() {
                 break;
             }
         }
-        let found = self.read();
+        let found = self.read().unwrap();
         self.history.check(&found, has_lost_power);
         self.history = History::starting_at(found);
     }
@@ -193,17 +225,19 @@ impl Simulation {
     }
 
     fn check_cut(&mut self, disk: &MemoryFs) {
+        swap_back(disk);
+        let calendar = &self.calendar;
         if let Some(copy) = &self.copy {
-            match (copy.read)(disk) {
+            match (copy.read)(disk, calendar) {
                 Ok(found) => assert_eq!(found, copy.expected, "a copy is incomplete"),
                 Err(Error::NotFound(_) | Error::Damaged { .. }) if !copy.is_acknowledged => {}
                 Err(error) => panic!("a copy cannot be read: {error}"),
             }
         }
         let found = match self.rng.u8(..32) {
-            0 => recover_under_power_cuts(disk, &mut self.rng, 2),
-            1..4 => recover_and_write(disk, &mut self.rng),
-            _ => State::of(&builder(disk).open().unwrap()).unwrap(),
+            0 => recover_under_power_cuts(disk, calendar, &mut self.rng, 2),
+            1..4 => recover_and_write(disk, calendar, &mut self.rng),
+            _ => recover(disk, calendar),
         };
         self.history.check(&found, true);
     }
@@ -237,38 +271,63 @@ impl Drop for Simulation {
     }
 }
 
+fn is_lack_of_descriptors(error: &Error) -> bool {
+    matches!(error, Error::Io { source, .. } if source.raw_os_error() == Some(EMFILE))
+}
+
+/// Makes `directory`, and durably gives it `files` under their own names.
+fn put_files(disk: &MemoryFs, directory: &str, files: &Files) {
+    let folders: Vec<_> = Path::new(directory).ancestors().collect();
+    folders.iter().rev().skip(1).for_each(|folder| disk.create_dir(folder).unwrap());
+    for (path, bytes) in files {
+        let file = disk.create(&folders[0].join(path.file_name().unwrap())).unwrap();
+        file.write_at(bytes, 0).and_then(|()| file.sync()).unwrap();
+    }
+    folders.iter().for_each(|folder| disk.sync_dir(folder).unwrap());
+}
+
 fn digest(disk: &MemoryFs) -> u64 {
-    let files = [PATH, COPY].into_iter().flat_map(|directory| files_in(disk, directory));
+    let files = [PATH, ASIDE, COPY].into_iter().flat_map(|directory| files_in(disk, directory));
     files.fold(0, |sum, (path, bytes)| {
         let parts = [sum, hash(path.as_os_str().as_encoded_bytes()), hash(&bytes)];
         hash(parts.map(u64::to_le_bytes).as_flattened())
     })
 }
 
+fn recover(disk: &MemoryFs, calendar: &Calendar) -> State {
+    State::at(&calendar.builder(disk).open().unwrap(), calendar).unwrap()
+}
+
 /// Recovers, and checks that a power cut during recovery changes nothing, however often it comes.
-fn recover_under_power_cuts(disk: &MemoryFs, rng: &mut Rng, depth: usize) -> State {
+fn recover_under_power_cuts(
+    disk: &MemoryFs,
+    calendar: &Calendar,
+    rng: &mut Rng,
+    depth: usize,
+) -> State {
     let saboteur = Saboteur::new(Plan { cuts_per_call: 1, ..Plan::default() }, rng.fork());
     saboteur.attach(disk);
-    let db = builder(disk).open().unwrap();
+    let db = calendar.builder(disk).open().unwrap();
     disk.clear_hook();
-    let (found, mut cuts) = (State::of(&db).unwrap(), std::mem::take(&mut saboteur.record().cuts));
+    let (found, mut cuts) =
+        (State::at(&db, calendar).unwrap(), std::mem::take(&mut saboteur.record().cuts));
     rng.shuffle(&mut cuts);
     if depth > 0 {
-        assert_eq!(recover_under_power_cuts(&cuts.pop().unwrap(), rng, depth - 1), found);
+        assert_eq!(recover_under_power_cuts(&cuts.pop().unwrap(), calendar, rng, depth - 1), found);
     }
     for cut in cuts.iter().take(3) {
-        assert_eq!(State::of(&builder(cut).open().unwrap()).unwrap(), found);
+        assert_eq!(recover(cut, calendar), found);
     }
     found
 }
 
 /// Recovers, and checks that a new write then survives the next power cut with all the rest.
-fn recover_and_write(disk: &MemoryFs, rng: &mut Rng) -> State {
-    let db = builder(disk).open().unwrap();
-    let found = State::of(&db).unwrap();
+fn recover_and_write(disk: &MemoryFs, calendar: &Calendar, rng: &mut Rng) -> State {
+    let db = calendar.builder(disk).open().unwrap();
+    let found = State::at(&db, calendar).unwrap();
     db.keyspace("after").unwrap().insert("recovery", "a write").unwrap();
-    let (expected, cut) = (State::of(&db).unwrap(), disk.after_power_cut(rng.u64(..)));
+    let (expected, cut) = (State::at(&db, calendar).unwrap(), disk.after_power_cut(rng.u64(..)));
     assert!(builder(&cut).verify().unwrap().problems.is_empty());
-    assert_eq!(State::of(&builder(&cut).open().unwrap()).unwrap(), expected);
+    assert_eq!(recover(&cut, calendar), expected);
     found
 }

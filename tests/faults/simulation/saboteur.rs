@@ -7,6 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 use skipstone::fs::{Call, FileSystem, MemoryFs};
 
+/// The code of "too many open files" on Unix.
+pub const EMFILE: i32 = 24;
+
 /// What is to go wrong.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Plan {
@@ -20,6 +23,8 @@ pub struct Plan {
     /// The chance that any call fails, and that the process ends just before it.
     pub failure_chance: f64,
     pub crash_chance: f64,
+    /// Whether the workload also has [mishaps](super::mishaps).
+    pub has_mishaps: bool,
 }
 
 /// The end of the process, and the disk that the next one finds.
@@ -34,6 +39,8 @@ pub struct Record {
     pub cuts: Vec<MemoryFs>,
     pub crash: Option<Crash>,
     pub failed: Vec<(Call, PathBuf)>,
+    /// During a shortage of descriptors, how many more calls may have one.
+    pub descriptors_left: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -44,7 +51,8 @@ pub struct Saboteur {
 
 impl Saboteur {
     pub fn new(plan: Plan, rng: Rng) -> Self {
-        let record = Record { rng, calls: 0, cuts: Vec::new(), crash: None, failed: Vec::new() };
+        let (cuts, failed) = Default::default();
+        let record = Record { rng, calls: 0, cuts, crash: None, failed, descriptors_left: None };
         Self { plan, record: Arc::new(Mutex::new(record)) }
     }
 
@@ -66,7 +74,8 @@ impl Saboteur {
     }
 
     fn before(&self, disk: &MemoryFs, call: Call, path: &Path) -> io::Result<()> {
-        let (plan, Record { rng, calls, cuts, crash, failed }) = (self.plan, &mut *self.record());
+        let Record { rng, calls, cuts, crash, failed, descriptors_left } = &mut *self.record();
+        let plan = self.plan;
         if !matches!(call, Call::Reopen | Call::Open | Call::Map | Call::Read | Call::List) {
             cuts.extend((0..plan.cuts_per_call).map(|_| disk.after_power_cut(rng.u64(..))));
             if crash.is_none() && rng.f64() < plan.crash_chance {
@@ -75,6 +84,9 @@ impl Saboteur {
                     false => Crash { disk: disk.after_kill(), has_lost_power: false },
                 });
             }
+        }
+        if let Some(left) = descriptors_left.as_mut().filter(|_| needs_a_descriptor(call)) {
+            *left = left.checked_sub(1).ok_or_else(|| io::Error::from_raw_os_error(EMFILE))?;
         }
         *calls += 1;
         let is_by_chance = rng.f64() < plan.failure_chance;
@@ -86,4 +98,9 @@ impl Saboteur {
         let kind = if is_full { ErrorKind::StorageFull } else { ErrorKind::Other };
         Err(io::Error::new(kind, "sabotage"))
     }
+}
+
+fn needs_a_descriptor(call: Call) -> bool {
+    use Call::{Create, List, Lock, Map, Open, Reopen, SyncDir};
+    matches!(call, Create | Reopen | Open | Map | List | SyncDir | Lock)
 }

@@ -5,36 +5,47 @@ use std::time::Duration;
 use skipstone::fs::MemoryFs;
 use skipstone::{Db, Durability, KeyspaceOptions, Result, Routing};
 
+use super::calendar::Calendar;
+use super::mishaps::HOUR;
 use super::{COPY, Copy, Simulation, State};
 
 const KEYSPACES: [&str; 2] = ["a", "b"];
-const A_LONG_TIME: Duration = Duration::from_secs(1 << 30);
 
 enum Write {
     Insert(String, String),
+    InsertWithTtl(String, String, Duration),
     Remove(String),
     RemoveRange(String, String),
 }
 
 impl Simulation {
+    /// The calls that create files, and that leave the store open with both its keyspaces.
+    pub(super) const FILE_MAKERS: [fn(&mut Self); 8] = [
+        |this| this.keep(Db::flush),
+        |this| this.keep(|db| db.keyspace("a")?.compact()),
+        |this| this.ingest(false),
+        |this| this.ingest(true),
+        Self::change_options,
+        Self::reshard,
+        Self::checkpoint,
+        Self::move_slots,
+    ];
+    const OTHER_CALLS: [fn(&mut Self); 4] =
+        [|this| this.keep(Db::sync), Self::insert_if_absent, Self::drop_keyspace, Self::reopen];
+    const MISHAPS: [fn(&mut Self); 5] = [
+        Self::swap_directories,
+        Self::step_clock_forward,
+        Self::step_clock_forward,
+        Self::step_clock_back,
+        Self::run_out_of_descriptors,
+    ];
+
     pub(super) fn work(&mut self, rounds: usize) {
-        let mut kinds: [fn(&mut Self); 12] = [
-            |this| this.keep(Db::sync),
-            |this| this.keep(Db::flush),
-            |this| this.keep(|db| db.keyspace("a")?.compact()),
-            |this| this.ingest(false),
-            |this| this.ingest(true),
-            Self::insert_if_absent,
-            Self::change_options,
-            Self::reshard,
-            Self::checkpoint,
-            Self::move_slots,
-            Self::drop_keyspace,
-            Self::reopen,
-        ];
+        let mishaps = if self.saboteur.plan.has_mishaps { &Self::MISHAPS[..] } else { &[] };
+        let mut kinds = [&Self::FILE_MAKERS[..], &Self::OTHER_CALLS, mishaps].concat();
         for _ in 0..rounds {
             self.workload_rng.shuffle(&mut kinds);
-            for kind in kinds {
+            for kind in &kinds {
                 let is_last = self.saboteur.plan.failing_call.is_some() && self.has_sabotaged();
                 for _ in 0..self.workload_rng.usize(1..6) {
                     self.create_keyspaces();
@@ -80,11 +91,11 @@ impl Simulation {
     }
 
     /// A call that changes nothing, and makes all earlier ones durable.
-    fn keep(&mut self, call: fn(&Db) -> Result<()>) {
+    pub(super) fn keep(&mut self, call: fn(&Db) -> Result<()>) {
         self.step(self.latest(), true, call);
     }
 
-    fn commit(&mut self) {
+    pub(super) fn commit(&mut self) {
         let (mut next, mut writes) = (self.latest(), Vec::new());
         for _ in 0..self.workload_rng.usize(1..7) {
             let (name, (key, value), end) = (self.keyspace(), self.pair(), self.key());
@@ -96,6 +107,12 @@ impl Simulation {
                 0..4 => {
                     next.take(name, |other| other == key);
                     Write::Remove(key)
+                }
+                4..11 if may_expire(&key) => {
+                    let ttl = self.workload_rng.u32(1..4) * HOUR;
+                    self.calendar.add_lease(name, &key, &value, ttl);
+                    next.insert(name, &key, &value);
+                    Write::InsertWithTtl(key, value, ttl)
                 }
                 _ => {
                     next.insert(name, &key, &value);
@@ -110,8 +127,8 @@ impl Simulation {
             for (name, write) in writes {
                 let keyspace = db.existing_keyspace(name)?;
                 match write {
-                    Write::Insert(key, value) if key.ends_with('0') => {
-                        batch.insert_with_ttl(&keyspace, key, value, A_LONG_TIME);
+                    Write::InsertWithTtl(key, value, ttl) => {
+                        batch.insert_with_ttl(&keyspace, key, value, ttl);
                     }
                     Write::Insert(key, value) => batch.insert(&keyspace, key, value),
                     Write::Remove(key) => batch.remove(&keyspace, key),
@@ -125,7 +142,11 @@ impl Simulation {
 
     /// Even "it was there" must rest on durable writes.
     fn insert_if_absent(&mut self) {
-        let (mut next, name, (key, value)) = (self.latest(), self.keyspace(), self.pair());
+        let (mut next, name, (mut key, value)) = (self.latest(), self.keyspace(), self.pair());
+        // The model does not know whether a value that has lapsed is there.
+        while may_expire(&key) {
+            key = self.key();
+        }
         let is_new =
             *next.entries.entry((name.into(), key.clone())).or_insert(value.clone()) == value;
         self.step(next, true, |db| {
@@ -168,13 +189,15 @@ impl Simulation {
         self.step(next, true, |db| db.drop_keyspace(name).map(drop));
     }
 
-    fn reopen(&mut self) {
+    pub(super) fn reopen(&mut self) {
         let crash = self.close();
         self.restart(crash);
     }
 
     fn checkpoint(&mut self) {
-        let read = |disk: &MemoryFs| State::of(&small(disk, COPY).open_read_only()?);
+        let read = |disk: &MemoryFs, calendar: &Calendar| {
+            State::at(&small(disk, COPY, calendar).open_read_only()?, calendar)
+        };
         self.remove_copy();
         self.copy = Some(Copy { read, expected: self.latest(), is_acknowledged: false });
         self.step(self.latest(), false, |db| db.checkpoint(COPY));
@@ -191,10 +214,10 @@ impl Simulation {
             exported.insert("imported", &key, &value);
         }
         exported.partitions.insert("imported".into(), 1);
-        let read = |disk: &MemoryFs| {
-            let db = small(disk, "/importer").open()?;
+        let read = |disk: &MemoryFs, calendar: &Calendar| {
+            let db = small(disk, "/importer", calendar).open()?;
             db.keyspace("imported")?.import_slots(COPY)?;
-            State::of(&db)
+            State::at(&db, calendar)
         };
 
         self.remove_copy();
@@ -210,6 +233,14 @@ impl Simulation {
     }
 }
 
-fn small(disk: &MemoryFs, path: &str) -> skipstone::Builder {
-    Db::builder(path).file_system(disk.clone()).memory_budget(64 << 10)
+/// These keys get values with and without a time to live, so that each kind lies beneath the other.
+fn may_expire(key: &str) -> bool {
+    key.ends_with(['0', '1', '2', '3'])
+}
+
+fn small(disk: &MemoryFs, path: &str, calendar: &Calendar) -> skipstone::Builder {
+    Db::builder(path)
+        .file_system(disk.clone())
+        .clock(calendar.clock.clone())
+        .memory_budget(64 << 10)
 }
