@@ -2,24 +2,32 @@
 //! values that the memory model lets each of them load. Run with `scripts/reliability.sh loom`.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use loom::thread::JoinHandle;
-use skipstone_sstable::{Direction, Version};
+use skipstone_filter::hash;
+use skipstone_sstable::{Direction, EntryKind, Version};
 
+use crate::catalog::Catalog;
+use crate::catalog::layout::Layout;
 use crate::compaction::flush::flush;
-use crate::directory::{Access, Directory};
-use crate::fs::{Call, MemoryFs};
-use crate::memtable::MemtableWriter;
+use crate::fs::directory::Directory;
+use crate::fs::table_files::Access;
+use crate::fs::{Call, FileSystem, MemoryFs};
+use crate::ids::StoreId;
+use crate::manifest::ManifestWriter;
+use crate::memtable::MemtableSet;
 use crate::store::Store;
-use crate::store::commit::WriteLock;
-use crate::store::settings::Settings;
-use crate::store::space::Space;
+use crate::store::budget::Budget;
+use crate::store::keyspace::KeyspaceState;
+use crate::store::sequences::Sequences;
 use crate::sync::Mutex;
-use crate::write::group_sync::Sequences;
-use crate::write::log::LogWriter;
+use crate::write::commit::Writer;
+use crate::write::group_commit::GroupCommit;
 use crate::write::ops::{Op, Ops};
+use crate::write::wal::LogWriter;
 use crate::{Durability, ManualClock};
 
 /// `loom`'s own stacks are too small for a flush.
@@ -40,57 +48,64 @@ fn explore(scenario: impl Fn() + Copy + Send + Sync + 'static) {
 }
 
 fn directory(disk: &MemoryFs) -> Arc<Directory> {
-    Directory::new("/".as_ref(), Access::new(Arc::new(disk.clone())), 0)
+    let fs: Arc<dyn FileSystem> = Arc::new(disk.clone());
+    Directory::open(&fs, "/".as_ref()).unwrap()
+}
+
+fn put(value: &[u8]) -> EntryKind<'_> {
+    Version::put(0, value).kind
 }
 
 #[test]
 fn a_reader_finds_only_whole_records_in_a_memtable_that_is_being_written() {
     explore(|| {
-        let hash = skipstone_filter::hash(b"a");
-        let mut writer = MemtableWriter::new(1, 1 << 10, 0).unwrap();
-        writer.insert(b"a", hash, Version::put(1, b"1"));
-        let memtable = writer.memtable().clone();
+        let mut set = MemtableSet::new(1, 0, 1 << 10).unwrap();
+        set.add_keyspace(0, || 0);
+        set.insert(0, b"a", put(b"1"));
+        let memtable = set.memtable(0).unwrap().clone();
         let reader = spawn(move || {
-            assert_eq!(memtable.get(b"a", hash, 1), Some(Version::put(1, b"1")));
-            assert!(memtable.get(b"b", hash, 9).is_none_or(|found| found == Version::put(3, b"3")));
+            assert_eq!(memtable.get(b"a", hash(b"a"), 1), Some(Version::put(1, b"1")));
+            let new = memtable.get(b"b", hash(b"b"), 9);
+            assert!(new.is_none_or(|found| found == Version::put(3, b"3")));
             let mut cursor = memtable.cursors(Direction::Forward).next().unwrap();
             assert!(cursor.seek(None) && cursor.key() == b"a");
             assert_eq!(cursor.newest_record().version_at(1), Some(Version::put(1, b"1")));
         });
-        writer.insert(b"a", hash, Version::put(2, b"2"));
-        // It shares the first key's slot.
-        writer.insert(b"b", hash, Version::put(3, b"3"));
+        set.insert(0, b"a", put(b"2"));
+        set.insert(0, b"b", put(b"3"));
         reader.join().unwrap();
     });
 }
 
 /// A store with one keyspace and no threads of its own.
-fn store() -> (Arc<Store>, Arc<Space>) {
-    let settings = Settings::new(Durability::Buffered, Some(1 << 20), None).unwrap();
-    let store =
-        Store::new(directory(&MemoryFs::default()), settings, Arc::new(ManualClock::default()));
-    let version =
-        crate::version::KeyspaceVersion::empty("k".into(), Default::default(), Default::default());
-    let create = |catalog: &mut crate::version::Catalog| {
+fn store() -> (Arc<Writer>, Arc<KeyspaceState>) {
+    let directory = directory(&MemoryFs::default());
+    let (access, budget) = (Access::new(directory.fs().clone()), Budget::new(Some(1 << 20), None));
+    let store = Store::new(directory, access, budget.unwrap(), Arc::new(ManualClock::default()));
+    let nothing = store.edit_between(&Catalog::default(), &Catalog::default());
+    let manifest = ManifestWriter::create(&store.directory, StoreId::new(), &nothing);
+    store.start_publishing(manifest.unwrap());
+    let layout = Layout::empty("k".into(), Default::default(), Default::default());
+    let create = |catalog: &mut Catalog| {
         catalog.next_keyspace_id = 1;
-        Ok(catalog.keyspaces.insert(0, version.into()))
+        Ok(catalog.keyspaces.insert(0, layout.into()))
     };
     store.publish(create).unwrap();
-    let space = store.space(0).unwrap();
-    (store, space)
+    let keyspace = store.keyspace(0).unwrap();
+    (Arc::new(Writer::new(store, Durability::Buffered)), keyspace)
 }
 
-fn commit(store: &Store, space: &Arc<Space>, keys: impl Iterator<Item = u8>, value: u8) {
+fn commit(writer: &Writer, keyspace: &Arc<KeyspaceState>, keys: Range<u8>, value: u8) {
     let mut ops = Ops::default();
     keys.for_each(|key| ops.push(0, &Op::put(&[key], &[value], None)).unwrap());
-    let lock = WriteLock::take(store).unwrap();
-    lock.commit(&mut ops, std::slice::from_ref(space), Durability::Buffered).unwrap();
+    let lock = writer.lock().unwrap();
+    lock.commit(&mut ops, std::slice::from_ref(keyspace), Durability::Buffered).unwrap();
 }
 
 /// Reads keys 0 and 1, which every batch sets to the same value, and returns that.
-fn read_pair(store: &Store, space: &Space) -> u8 {
-    let read = store.read(space, |reader, _| {
-        let pair = [0, 1].map(|key| reader.get(&[key], |value| value[0]).unwrap());
+fn read_pair(store: &Store, keyspace: &KeyspaceState) -> u8 {
+    let read = store.read(keyspace, |reader| {
+        let pair = [0, 1].map(|key| reader.get(&[key], |hit| hit.value[0]).unwrap());
         assert_eq!(pair[0], pair[1], "half a batch");
         // Each batch has two writes, and those before the race have 63 in all.
         assert_eq!(pair[0], Some((reader.seq.saturating_sub(63) / 2) as u8), "a write is missing");
@@ -100,40 +115,40 @@ fn read_pair(store: &Store, space: &Space) -> u8 {
 }
 
 /// Runs `write` beside a reader, on a store whose memtable's index is one key short of full.
-fn beside_a_reader(write: fn(&Store, &Arc<Space>)) {
+fn beside_a_reader(write: fn(&Writer, &Arc<KeyspaceState>)) {
     explore(move || {
-        let (store, space) = store();
-        commit(&store, &space, 0..63, 0);
-        let shared = (store.clone(), space.clone());
+        let (writer, keyspace) = store();
+        commit(&writer, &keyspace, 0..63, 0);
+        let shared = (writer.store.clone(), keyspace.clone());
         let reader = spawn(move || assert!(read_pair(&shared.0, &shared.1) <= 1));
-        write(&store, &space);
+        write(&writer, &keyspace);
         reader.join().unwrap();
-        assert_eq!(read_pair(&store, &space), 1);
+        assert_eq!(read_pair(&writer.store, &keyspace), 1);
     });
 }
 
 #[test]
 fn a_reader_sees_all_of_a_batch_or_none_while_the_index_grows() {
-    beside_a_reader(|store, space| {
-        commit(store, space, [63].into_iter(), 0);
-        commit(store, space, 0..2, 1);
+    beside_a_reader(|writer, keyspace| {
+        commit(writer, keyspace, 63..64, 0);
+        commit(writer, keyspace, 0..2, 1);
     });
 }
 
 #[test]
 fn a_reader_misses_nothing_while_a_memtable_is_begun() {
-    beside_a_reader(|store, space| {
-        WriteLock::take(store).unwrap().freeze();
-        commit(store, space, 0..2, 1);
+    beside_a_reader(|writer, keyspace| {
+        writer.lock().unwrap().freeze();
+        commit(writer, keyspace, 0..2, 1);
     });
 }
 
 #[test]
 fn a_reader_misses_nothing_while_a_flush_drops_the_versions_it_began_with() {
-    beside_a_reader(|store, space| {
-        commit(store, space, 0..2, 1);
-        WriteLock::take(store).unwrap().freeze();
-        flush(store, &store.work.oldest_frozen().unwrap()).unwrap();
+    beside_a_reader(|writer, keyspace| {
+        commit(writer, keyspace, 0..2, 1);
+        writer.lock().unwrap().freeze();
+        flush(writer, &writer.store.flushes.oldest().unwrap()).unwrap();
     });
 }
 
@@ -141,7 +156,8 @@ fn a_reader_misses_nothing_while_a_flush_drops_the_versions_it_began_with() {
 fn share_syncs(failing: u64) {
     explore(move || {
         let (disk, sequences) = (MemoryFs::default(), Arc::new(Sequences::default()));
-        sequences.add_log(LogWriter::create(&directory(&disk)).unwrap().log);
+        let group = Arc::new(GroupCommit::default());
+        group.add_log(LogWriter::create(&directory(&disk), StoreId::new()).unwrap().log);
         let [written, synced, syncs] = [(); 3].map(|()| Arc::new(AtomicU64::new(0)));
         let on_disk = (written.clone(), synced.clone());
         disk.set_hook(move |call, _| {
@@ -156,11 +172,13 @@ fn share_syncs(failing: u64) {
             let turn = write_lock.lock();
             let seq = written.fetch_add(1, SeqCst) + 1;
             sequences.set_logged(seq);
-            let is_shown = !must_sync && sequences.try_show(seq, seq);
+            let is_visible = !must_sync && sequences.try_make_visible(seq, seq);
             drop(turn);
-            match if is_shown { Ok(()) } else { sequences.sync_through(seq) } {
+            match if is_visible { Ok(()) } else { group.sync_through(seq, &sequences) } {
                 Ok(()) => {
-                    assert!(sequences.visible() >= seq && (is_shown || synced.load(SeqCst) >= seq))
+                    assert!(
+                        sequences.visible() >= seq && (is_visible || synced.load(SeqCst) >= seq)
+                    )
                 }
                 Err(_) => assert!(failing > 0 && sequences.visible() < seq),
             }
