@@ -2,70 +2,130 @@
 # Plants one bug at a time in a copy of the source, and fails unless the quick tests catch each.
 #
 #   scripts/planted-bugs.sh [PATTERN]     only the bugs whose name matches PATTERN
+#   scripts/planted-bugs.sh --check       builds nothing: only checks that each bug can be planted
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 pattern=${1:-.}
-# shellcheck source=scripts/unoptimised.sh
-source scripts/unoptimised.sh
-copy=$CARGO_TARGET_DIR/planted
-rm -rf "$copy" && mkdir -p "$copy"
-git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -x -m -C "$copy"
-cd "$copy"
-missed=0
+failed=0
+declare -A has_passed
+
+if [[ $pattern != --check ]]; then
+    # shellcheck source=scripts/unoptimised.sh
+    source scripts/unoptimised.sh
+    copy=$CARGO_TARGET_DIR/planted
+    rm -rf "$copy" && mkdir -p "$copy"
+    git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -x -m -C "$copy"
+    cd "$copy"
+fi
+
+# run_tests TESTS: runs the tests with that in their name, into the file `log`. It ends the script if
+# they do not build.
+run_tests() {
+    local run=(cargo test --quiet --package skipstone --no-default-features)
+    case $1 in
+    interleavings*) run+=(--lib) ;;
+    model*) run+=(--test store) ;;
+    *) run+=(--test faults) ;;
+    esac
+    "${run[@]}" --no-run 2>log || { cat log && exit 1; }
+    "${run[@]}" -- "$1" >log 2>&1
+}
+
+# judge NAME TESTS: TESTS must fail. The model test must also shrink its failure to a short case.
+judge() {
+    local name=$1 tests=$2 operations
+    if run_tests "$tests"; then
+        echo "MISSED  $name" && failed=1
+    elif [[ $tests != model* ]]; then
+        echo "caught  $name ($tests)"
+    elif operations=$(grep -oE 'shrunk to 1?[0-9] operations' log); then
+        echo "caught  $name ($tests, $operations)"
+    else
+        echo "NOT SHRUNK to under 20 operations  $name" && failed=1
+    fi
+}
 
 # plant NAME TESTS FILE RIGHT WRONG: TESTS must fail once the text RIGHT is replaced with WRONG.
 plant() {
-    local name=$1 tests=$2 file=$3 right=$4 wrong=$5 source target=(--test faults)
-    [[ $name =~ $pattern ]] || return 0
-    [[ $tests != interleavings* ]] || target=(--lib)
-    source=$(<"$file")
-    [[ $source == *"$right"* ]] || { echo "$file no longer has: $right" && exit 1; }
-    printf '%s\n' "${source/"$right"/"$wrong"}" >"$file"
-    local run=(cargo test --quiet --package skipstone --no-default-features "${target[@]}")
-    "${run[@]}" --no-run 2>log || { cat log && exit 1; }
-    if "${run[@]}" -- "$tests" >log 2>&1; then
-        echo "MISSED  $name" && missed=1
-    else
-        echo "caught  $name ($tests)"
+    local name=$1 tests=$2 file=$3 right=$4 wrong=$5 source=
+    [[ $pattern == --check || $name =~ $pattern ]] || return 0
+    [[ ! -f $file ]] || source=$(<"$file")
+    if [[ $source != *"$right"* || ${source#*"$right"} == *"$right"* ]]; then
+        echo "STALE   $name: $file must have this exactly once: $right" && failed=1
+        return 0
     fi
+    [[ $pattern != --check ]] || return 0
+
+    # A test that fails anyway would seem to catch everything.
+    [[ ${has_passed[$tests]:-} ]] || run_tests "$tests" || { cat log && exit 1; }
+    has_passed[$tests]=yes
+    printf '%s\n' "${source/"$right"/"$wrong"}" >"$file"
+    judge "$name" "$tests"
     printf '%s\n' "$source" >"$file"
 }
 
-# A test that fails anyway would seem to catch everything.
-cargo test --quiet --package skipstone --no-default-features --lib --test faults -- \
-    crashes::a_power_cut damage::each_byte growth::deleted io_errors log_tail threads::every interleavings
-
 cuts=crashes::a_power_cut
 flips=damage::each_byte
-plant "the log is not synced" $cuts src/write/log.rs \
+model=model::every_filter_policy_with_one_partition
+
+# The log and the tables.
+plant "the log is not synced" $cuts src/write/wal.rs \
     '*failure = self.file.sync()' '*failure = std::io::Result::Ok(())'
 plant "a table is not synced" $cuts src/compaction/output.rs '|file| file.sync()' '|_| Ok(())'
-plant "the manifest is not synced" $cuts src/directory.rs 'file.sync().doing("sync", &draft)?;' ''
-plant "new names are not synced before the manifest" $cuts src/directory.rs 'self.sync()?;' ''
-plant "the manifest's name is not synced" $cuts src/directory.rs $'self.sync()\n' $'Result::Ok(())\n'
-plant "a frozen log is not synced" $cuts src/write/group_sync.rs 'logs.iter().try' 'logs.iter().rev().take(1).try'
-plant "recovery trusts the page cache" io_errors::a_failed src/write/log.rs '&bytes[witnessed..end]' '&bytes[..0]'
-plant "recovery leaves a torn tail" log_tail src/write/log.rs 'file.set_len(end as u64)' 'std::io::Result::Ok(())'
-plant "a damaged log passes for a torn one" log_tail src/write/replay.rs 'if witnessed_seq > last_seq' 'if false'
-plant "a background failure is not reported" io_errors::each src/lifecycle/background.rs \
-    'Err(error) => store.work.fail(error.clone()),' 'Err(_) => {}'
+plant "a frozen log is not synced" $cuts src/write/group_commit.rs 'logs.iter().try' 'logs.iter().rev().take(1).try'
+plant "recovery trusts the page cache" io_errors::a_failed src/write/wal.rs '&bytes[synced..end]' '&bytes[..0]'
+plant "recovery leaves a torn tail" log_tail src/write/wal.rs 'file.set_len(end as u64)' 'std::io::Result::Ok(())'
+plant "a damaged log passes for a torn one" log_tail src/write/replay.rs 'if synced_seq > last_seq' 'if false'
+plant "a background failure is not reported" io_errors::each src/engine/threads.rs \
+    'Err(error) => store.report(error.clone()),' 'Err(_) => {}'
 
+# The manifest.
+plant "a new file of the manifest is not synced" $cuts src/fs/directory.rs 'file.sync().doing("sync", &draft)?;' ''
+plant "an edit is not synced before it is mirrored" $cuts src/manifest/writer.rs 'first.sync()' 'std::io::Result::Ok(())'
+plant "an edit's mirror is not synced" $cuts src/manifest/writer.rs '|()| second.sync()' 'Ok'
+plant "new names are not synced before an edit" $cuts src/manifest/writer.rs \
+    $'lists them is.\n        self.directory.sync()?;' 'lists them is.'
+plant "an edit leaves out the tables that it removes" $cuts src/catalog/changes.rs \
+    'changes.extend(old_tables.into_keys().map(Change::RemoveTable));' ''
+plant "a damaged copy of the manifest is not mended" $flips src/manifest/reader.rs '(!is_confirmed).then_some' 'false.then_some'
+plant "an older manifest is believed" damage::an_older src/engine/unlisted.rs '(is_ours && is_new && is_later)' 'false'
+
+# A store's identity.
+plant "the store goes by its path" $cuts src/fs/directory.rs 'held.unwrap_or_else(|| fs.clone())' 'fs.clone()'
+plant "a copy keeps its original's ID" identity src/manifest/writer.rs '.filter(|_| is_at_home)' ''
+plant "a reader follows any store" identity src/engine/follow.rs 'self.store_id == before.store_id' 'true'
+plant "another store's files are garbage" identity src/engine/unlisted.rs 'is_ours.then_some(path)' 'Some(path)'
+plant "a writer edits a manifest that was replaced" identity src/store/publish.rs \
+    'manifest.check_is_ours()' 'Result::Ok(())'
+
+# The clock, and shortages.
+plant "the clock never steps back" $cuts src/clock.rs 'latest - now <= MAX_HELD_STEP_MS' 'true'
+plant "an expired value uncovers an older one" $cuts src/compaction/retention.rs 'Some(Version::tombstone(version.seq))' 'None'
+plant "a shortage is reported after it is over" shortages::a_merge src/store/health.rs '_ if error.is_shortage() => {}' ''
+
+# Checksums.
 plant "a block's checksums are skipped" $flips sstable/src/block.rs 'seed.is_none_or(matches)' '(seed.is_none_or(matches) || true)'
 plant "a page's checksum is skipped" $flips sstable/src/pages.rs 'if sum != ' 'if false && sum != '
-plant "a log record's checksum is skipped" $flips src/write/log.rs ' && payload_sum == checksum(seed, payload)' ''
-plant "the manifest's checksum is skipped" $flips src/directory.rs '.to_le_bytes() == **sum' '.to_le_bytes() == **sum || true'
+plant "a log record's checksum is skipped" $flips src/write/wal.rs ' && payload_sum == checksum(seed, payload)' ''
+plant "a header's checksum is skipped" $flips src/fs/frame.rs '.to_le_bytes() == **sum' '.to_le_bytes() == **sum || true'
+plant "an edit's checksum is skipped" $flips src/manifest/files.rs ' && sum == self.checksum(offset, edit)' ''
 
-plant "a compaction discards a delete early" growth::deleted src/compaction/mod.rs 'Retention { is_bottom,' 'Retention { is_bottom: true,'
-plant "a range delete is forgotten early" $cuts src/version/mod.rs '.any(|table| table.predates(delete.seq))' '.any(|_| false)'
-plant "a compaction ignores snapshots" threads::every src/store/snapshots.rs 'snapshots.dedup();' 'snapshots.clear();'
-plant "a write is seen before its sync" threads::every src/store/mod.rs 'let seq = self.sequences.visible();' 'let seq = self.sequences.logged();'
+# What compaction keeps.
+plant "a tombstone is dropped early" $model src/compaction/retention.rs \
+    'self.is_bottom && oldest.is_tombstone()' 'oldest.is_tombstone()'
+plant "snapshots are ignored" $model src/compaction/retention.rs 'snapshots.dedup();' 'snapshots.clear();'
+plant "a merge takes itself for the bottom" growth::deleted src/compaction/mod.rs 'is_bottom: self.is_bottom()' 'is_bottom: true'
+plant "a range tombstone is forgotten early" $cuts src/catalog/layout.rs '.any(|table| table.predates(tombstone.seq))' '.any(|_| false)'
+plant "a snapshot loses versions beside writers" threads::every src/compaction/retention.rs 'snapshots.dedup();' 'snapshots.clear();'
 
+# What readers see.
+plant "a write is seen before its sync" threads::every src/store/mod.rs \
+    'self.read_from(self.sequences.visible(),' 'self.read_from(self.sequences.logged(),'
 plant "a reader loads its view too early" interleavings::a_reader src/store/mod.rs \
-    $'let seq = self.sequences.visible();\n        let view = space.view()?;' \
-    'let (view, seq) = (space.view()?, self.sequences.visible());'
+    'seq: seq.max(view.min_read_seq)' 'seq: self.sequences.visible().max(view.min_read_seq)'
 plant "an index slot is stored without release" interleavings::a_reader_finds src/memtable/index.rs \
     'slot.store(word, Release)' 'slot.store(word, Relaxed)'
-plant "a batch is shown without release" interleavings::a_reader src/write/group_sync.rs \
+plant "a batch is made visible without release" interleavings::a_reader src/store/sequences.rs \
     'last, Release, Relaxed' 'last, Relaxed, Relaxed'
-exit $missed
+exit $failed
