@@ -3,4 +3,4 @@
 
 use skipstone_fuzz::store::{file, use_with};
 
-skipstone_fuzz::target!(|| vec![file(".wal")], |bytes| use_with(".wal", bytes));
+skipstone_fuzz::target!(|| vec![file(".wal")], |bytes| use_with(&[".wal"], bytes));

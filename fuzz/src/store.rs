@@ -1,4 +1,4 @@
-//! A small store with some of everything, in which one file is replaced by the fuzzer's.
+//! A small store with some of everything, in which some files are replaced by the fuzzer's.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use skipstone::fs::{FileSystem, MemoryFs};
 use skipstone::{
-    Builder, Db, FilterPolicy, KeyspaceOptions, ManualClock, PrefixRule, Result, Routing,
+    Builder, Db, FilterPolicy, Iter, KeyspaceOptions, ManualClock, PrefixRule, Result, Routing,
 };
 
 const PATH: &str = "/db";
@@ -61,10 +61,25 @@ pub fn file(ending: &str) -> Vec<u8> {
     DISK.map(&path_of(ending)).unwrap().mapped().unwrap().into()
 }
 
-/// Uses the store with `bytes` in place of that file.
-pub fn use_with(ending: &str, bytes: &[u8]) -> Result<()> {
-    let (disk, path) = (DISK.after_kill(), path_of(ending));
-    disk.remove(&path).and_then(|()| disk.create(&path)?.write_at(bytes, 0)).unwrap();
+/// Uses the store with `bytes` in place of each of those files.
+pub fn use_with(endings: &[&str], bytes: &[u8]) -> Result<()> {
+    let disk = DISK.after_kill();
+    for path in endings.iter().map(|ending| path_of(ending)) {
+        disk.remove(&path).and_then(|()| disk.create(&path)?.write_at(bytes, 0)).unwrap();
+    }
+    use_store(disk, bytes)
+}
+
+/// Uses a store that has no file but `name`, with these `bytes`.
+pub fn use_alone(name: &str, bytes: &[u8]) -> Result<()> {
+    let disk = DISK.after_kill();
+    let names = disk.list(PATH.as_ref()).unwrap();
+    names.iter().for_each(|name| disk.remove(&Path::new(PATH).join(name)).unwrap());
+    disk.create(&Path::new(PATH).join(name)).and_then(|file| file.write_at(bytes, 0)).unwrap();
+    use_store(disk, bytes)
+}
+
+fn use_store(disk: MemoryFs, bytes: &[u8]) -> Result<()> {
     read(&builder(&disk).open_read_only()?)?;
 
     // Writing takes far longer than reading, so only some inputs go on to it.
@@ -85,8 +100,8 @@ pub fn use_with(ending: &str, bytes: &[u8]) -> Result<()> {
 fn read(db: &Db) -> Result<()> {
     for name in db.keyspace_names() {
         let keyspace = db.keyspace(name)?;
-        let _ = (keyspace.stats(), keyspace.multi_get(&KEYS[1..]), keyspace.prefix("1").count());
-        let _ = (keyspace.get(KEYS[0]), keyspace.iter().count(), keyspace.iter().rev().count());
+        let _ = (keyspace.stats(), keyspace.multi_get(&KEYS[1..]), keyspace.get(KEYS[0]));
+        let _ = [keyspace.prefix("1"), keyspace.iter(), keyspace.iter().rev()].map(Iter::try_count);
     }
     Ok(())
 }
