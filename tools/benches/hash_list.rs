@@ -3,6 +3,7 @@
 //! ```text
 //! cargo bench --bench hash_list                                  20M lines, and a check of 5M
 //! cargo bench --bench hash_list -- --lines 200000000 --alone     the heap at ten times the size
+//! cargo bench --bench hash_list -- --key-types --lines 5000000   each type of key beside digests
 //! ```
 //!
 //! SQLite gets its best settings: no journal, no syncs, a table without row IDs, and a cache and a
@@ -10,6 +11,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -29,6 +31,9 @@ struct Args {
     /// Leave SQLite out
     #[arg(long)]
     alone: bool,
+    /// Compare the types of key, checking as many lines as are loaded
+    #[arg(long)]
+    key_types: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -40,21 +45,81 @@ struct Cost {
     peak_bytes: Option<u64>,
 }
 
-fn main() -> Result<()> {
-    let Args { lines, alone, .. } = Args::parse();
-    let folder = tempfile::tempdir()?;
-    let folder = folder.path();
-    let (checked, mut random) = (lines / 4, fastrand::Rng::with_seed(1));
-    write_digests(&folder.join("list.txt"), 0..lines)?;
-    let picks = (0..checked).map(|index| random.u64(..lines) + index % 2 * lines);
-    write_digests(&folder.join("suspects.txt"), picks)?;
+/// Writes one line of a list, made from `random`.
+type Line = fn(&mut fastrand::Rng, &mut dyn Write) -> std::io::Result<()>;
 
+/// Each list's name, its `--keys`, the flags of its check, and its lines.
+const LISTS: [(&str, &str, &[&str], Line); 7] = [
+    ("SHA-1 digests", "hex", &[], digest),
+    ("domains", "domain", &[], domain),
+    ("domains, with --subdomains", "domain", &["--subdomains"], domain),
+    ("IPv4 addresses", "ip", &[], |random, out| {
+        writeln!(out, "{}", Ipv4Addr::from(random.u32(..)))
+    }),
+    ("IPv6 addresses", "ip", &[], |random, out| {
+        writeln!(out, "{}", Ipv6Addr::from(0x2001 << 112 | random.u128(..) >> 16))
+    }),
+    ("IPv4, 1% in blocks of 9 lengths", "ip", &[], |random, out| {
+        let length = if random.u8(..100) == 0 { random.u32(20..29) } else { 32 };
+        let address = Ipv4Addr::from(random.u32(..) >> (32 - length) << (32 - length));
+        if length < 32 { writeln!(out, "{address}/{length}") } else { writeln!(out, "{address}") }
+    }),
+    ("e-mail addresses", "email", &[], |random, out| {
+        write!(out, "{}@", label(random)).and_then(|()| domain(random, out))
+    }),
+];
+
+fn main() -> Result<()> {
+    let Args { lines, alone, key_types, .. } = Args::parse();
+    let folder = tempfile::tempdir()?;
+    if key_types {
+        compare_key_types(folder.path(), lines)
+    } else {
+        compare_with_sqlite(folder.path(), lines, alone)
+    }
+}
+
+/// Writes a list, and lines to check of which every other one is on it.
+fn write_lists(folder: &Path, lines: u64, checked: u64, line: Line) -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(1);
+    write_lines(&folder.join("list.txt"), 0..lines, line)?;
+    let picks = (0..checked).map(|index| random.u64(..lines) + index % 2 * lines);
+    write_lines(&folder.join("suspects.txt"), picks, line)
+}
+
+fn compare_key_types(folder: &Path, lines: u64) -> Result<()> {
+    let mut table = Columns::new(&["keys", ">load", ">check", ">both, over digests"]);
+    let mut digest_seconds = None;
+    for (name, keys, flags, line) in LISTS {
+        write_lists(folder, lines, lines, line)?;
+        let skipstone = |args: &[&str]| run(folder, env!("CARGO_BIN_EXE_skipstone"), args);
+        let load = skipstone(&["load", "store", "list.txt", "--keys", keys])?.seconds;
+        let check = skipstone(&[&["check", "store", "suspects.txt"], flags].concat())?.seconds;
+        // Chance, and the blocks, put a few more of the addresses on the list.
+        let share = count_lines(&folder.join("stdout.txt"))? as f64 / lines as f64;
+        ensure!((0.5..0.52).contains(&share), "{share} of the {name} matched");
+        std::fs::remove_dir_all(folder.join("store"))?;
+        let ratio = (load + check) / *digest_seconds.get_or_insert(load + check);
+        table.row(&[
+            &name,
+            &format!("{load:.2} s"),
+            &format!("{check:.2} s"),
+            &format!("{ratio:.2}"),
+        ]);
+    }
+    print!("{table}");
+    Ok(())
+}
+
+fn compare_with_sqlite(folder: &Path, lines: u64, alone: bool) -> Result<()> {
+    let checked = lines / 4;
+    write_lists(folder, lines, checked, digest)?;
     let skipstone = |args: &[&str]| run(folder, env!("CARGO_BIN_EXE_skipstone"), args);
     let sqlite = |steps: &[&str]| {
         run(folder, "sqlite3", &[&["-bail", "list.db", SQLITE_SETTINGS], steps].concat())
     };
     let check_matches = |file: &str| -> Result<()> {
-        let matches = BufReader::new(File::open(folder.join(file))?).lines().count() as u64;
+        let matches = count_lines(&folder.join(file))?;
         ensure!(matches == checked.div_ceil(2), "{file} holds {matches} matches");
         Ok(())
     };
@@ -110,15 +175,37 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Writes the digest of each number, one a line, and syncs so that no timed step pays for it.
-fn write_digests(path: &Path, numbers: impl Iterator<Item = u64>) -> Result<()> {
+/// Writes the line of each number, and syncs so that no timed step pays for it.
+fn write_lines(path: &Path, numbers: impl Iterator<Item = u64>, line: Line) -> Result<()> {
     let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
-    let mut digest = [0; 20];
     for number in numbers {
-        fastrand::Rng::with_seed(skipstone_filter::hash(&number.to_le_bytes())).fill(&mut digest);
-        writeln!(file, "{}", const_hex::Buffer::<20>::new().format(&digest))?;
+        line(
+            &mut fastrand::Rng::with_seed(skipstone_filter::hash(&number.to_le_bytes())),
+            &mut file,
+        )?;
     }
     Ok(file.into_inner()?.sync_all()?)
+}
+
+fn count_lines(path: &Path) -> Result<u64> {
+    Ok(BufReader::new(File::open(path)?).split(b'\n').count() as u64)
+}
+
+fn digest(random: &mut fastrand::Rng, out: &mut dyn Write) -> std::io::Result<()> {
+    let mut digest = [0; 20];
+    random.fill(&mut digest);
+    writeln!(out, "{}", const_hex::Buffer::<20>::new().format(&digest))
+}
+
+/// A name of two to four labels.
+fn domain(random: &mut fastrand::Rng, out: &mut dyn Write) -> std::io::Result<()> {
+    let host = ["", "", "www.", "ads.", "cdn-1.img."][random.usize(..5)];
+    let ending = ["com", "net", "org", "info", "de"][random.usize(..5)];
+    writeln!(out, "{host}{}.{ending}", label(random))
+}
+
+fn label(random: &mut fastrand::Rng) -> String {
+    (0..random.usize(7..16)).map(|_| random.digit(36)).collect()
 }
 
 fn run(folder: &Path, program: &str, args: &[&str]) -> Result<Cost> {

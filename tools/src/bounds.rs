@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result, bail};
 
-use crate::format::{Encoding, strip_hex_prefix};
+use crate::key_type::{KeyType, hex};
 
 #[derive(clap::Args)]
 pub(crate) struct BoundsArgs {
@@ -30,7 +30,7 @@ pub(crate) struct Bounds {
 }
 
 impl BoundsArgs {
-    pub fn decode(&self, encoding: Encoding) -> Result<Bounds> {
+    pub fn decode(&self, encoding: KeyType) -> Result<Bounds> {
         let mut bounds = Bounds::default();
         if let Some(prefix) = &self.prefix {
             bounds.low = padded(prefix, encoding, "0").context("--prefix")?;
@@ -62,12 +62,14 @@ impl Bounds {
 }
 
 /// Decodes `text`, filling out half a byte of hex with `digit`.
-fn padded(text: &OsStr, encoding: Encoding, digit: &str) -> Result<Vec<u8>> {
-    let digits = strip_hex_prefix(text.as_encoded_bytes());
+fn padded(text: &OsStr, encoding: KeyType, digit: &str) -> Result<Vec<u8>> {
+    if !matches!(encoding, KeyType::Text | KeyType::Hex) {
+        // A bound is only the start of a key, so it can't be parsed as one.
+        return Ok(text.as_encoded_bytes().to_ascii_lowercase());
+    }
+    let digits = hex::strip_prefix(text.as_encoded_bytes());
     let mut text = text.to_owned();
-    if encoding == Encoding::Hex
-        && digits.len() % 2 == 1
-        && digits.iter().all(u8::is_ascii_hexdigit)
+    if encoding == KeyType::Hex && digits.len() % 2 == 1 && digits.iter().all(u8::is_ascii_hexdigit)
     {
         text.push(digit);
     }
@@ -90,7 +92,7 @@ mod tests {
         let bounds = |prefix: &str| {
             let args =
                 BoundsArgs { prefix: Some(prefix.into()), from: None, to: None, limit: None };
-            args.decode(Encoding::Hex).unwrap()
+            args.decode(KeyType::Hex).unwrap()
         };
         assert_eq!(bounds("1A2"), Bounds { low: vec![0x1a, 0x20], high: Some(vec![0x1a, 0x30]) });
         assert_eq!(bounds("1af"), Bounds { low: vec![0x1a, 0xf0], high: Some(vec![0x1b]) });

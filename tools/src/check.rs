@@ -3,10 +3,13 @@
 //! Checking against a store and against a filter differ only in the lookup that they pass in.
 
 use std::io::Write;
+use std::ops::Range;
 
 use anyhow::Result;
+use serde_json::json;
 
-use crate::format::Encoding;
+use crate::format::KeyFormat;
+use crate::key_type::Lengths;
 use crate::keyfile::KeyReader;
 use crate::output::{Output, Status};
 use crate::strings::Strings;
@@ -24,6 +27,12 @@ pub struct CheckArgs {
     /// Print only how many lines there would be
     #[arg(long)]
     pub count: bool,
+    /// Let a domain match a parent that is listed, as a.b.example does b.example
+    #[arg(long)]
+    pub subdomains: bool,
+    /// Print every key with its answer, as one JSON object a line
+    #[arg(long, conflicts_with = "count")]
+    pub json: bool,
 }
 
 /// What a lookup says of one key.
@@ -53,46 +62,87 @@ impl<V: std::ops::Deref<Target = [u8]>> Answer for Option<V> {
     }
 }
 
-/// Asks `lookup` about every key of `reader`. It must give one answer a key, in order. Any values
-/// in the answers are printed in the encoding `values`.
+/// Some rows of the input, and the keys to look up for them.
+#[derive(Default)]
+struct Batch {
+    /// Each row's own key and then its parents, longest first.
+    keys: Strings,
+    lines: Strings,
+    /// Each row's line number, and its part of `keys`.
+    rows: Vec<(u64, Range<usize>)>,
+}
+
+impl Batch {
+    /// Takes rows until it is full, or the input pauses or ends. It waits only for the first.
+    fn refill(&mut self, reader: &mut KeyReader, parents: &Lengths) -> Result<()> {
+        let keys = reader.format().unwrap_or_default().keys;
+        self.keys.clear();
+        self.lines.clear();
+        self.rows.clear();
+        while self.keys.len() < BATCH_KEYS
+            && self.lines.total_bytes() < BATCH_BYTES
+            && (self.rows.is_empty() || !reader.is_paused()?)
+            && let Some(row) = reader.next_row()?
+        {
+            let start = self.keys.len();
+            parents.candidates(keys, row.key, &mut self.keys);
+            self.lines.push(row.line);
+            self.rows.push((row.line_number, start..self.keys.len()));
+        }
+        Ok(())
+    }
+}
+
+/// Asks `lookup` about every key of `reader`, and about those of its parents that have one of the
+/// lengths `parents`. It must give one answer a key, in order. Keys and values print in `format`.
 pub fn check<A: Answer>(
     mut reader: KeyReader,
     args: CheckArgs,
-    values: Encoding,
+    format: KeyFormat,
+    parents: Lengths,
     out: &mut Output,
     mut lookup: impl FnMut(&[&[u8]]) -> Result<Vec<A>>,
 ) -> Result<Status> {
     if out.is_terminal() && !args.count {
         reader.hide_progress();
     }
-    let (mut keys, mut lines) = (Strings::default(), Strings::default());
-    let mut matches = 0_u64;
-    loop {
-        keys.clear();
-        lines.clear();
-        while keys.len() < BATCH_KEYS && lines.total_bytes() < BATCH_BYTES {
-            let Some(row) = reader.next_row()? else { break };
-            keys.push(row.key);
-            lines.push(row.line);
-        }
-        if keys.is_empty() {
-            break;
-        }
-        let answers = lookup(&keys.iter().collect::<Vec<_>>())?;
+    let (mut batch, values) = (Batch::default(), format.values.unwrap_or_default());
+    let (mut matches, mut last_match) = (0_u64, 0);
+    while !reader.is_finished() {
+        // The rows before a bad line are answered first, wherever the batches happen to end.
+        let read = batch.refill(&mut reader, &parents);
+        let keys: Vec<_> = batch.keys.iter().collect();
+        let answers = if keys.is_empty() { Vec::new() } else { lookup(&keys)? };
         assert_eq!(answers.len(), keys.len(), "a lookup answers for every key");
-        for (line, answer) in
-            lines.iter().zip(answers).filter(|(_, answer)| answer.is_present() != args.absent)
-        {
-            matches += 1;
-            if args.count {
-                continue;
+        for (line, (number, asked)) in batch.lines.iter().zip(&batch.rows) {
+            let found = asked.clone().find(|&index| answers[index].is_present());
+            let value = found.and_then(|index| answers[index].value());
+            // A line with several keys is printed, and counted, for the first that matches.
+            let is_match = found.is_some() != args.absent && *number != last_match;
+            if is_match {
+                (matches, last_match) = (matches + 1, *number);
             }
-            out.input_line(line)?;
-            if let Some(value) = answer.value() {
-                out.write_all(b"\t")?;
-                out.bytes(value, values)?;
+            if args.json && !(args.absent && found.is_some()) {
+                let mut record = json!({
+                    "line": number, "key": format.keys.json(keys[asked.start]),
+                    "present": found.is_some(), "match": found.map(|at| format.keys.json(keys[at])),
+                });
+                if let Some(value) = value {
+                    record["value"] = values.json(value);
+                }
+                out.json_line(&record)?;
+            } else if is_match && !args.count {
+                out.input_line(line)?;
+                if let Some(value) = value {
+                    out.write_all(b"\t")?;
+                    out.bytes(value, values)?;
+                }
+                out.write_all(b"\n")?;
             }
-            out.write_all(b"\n")?;
+        }
+        read?;
+        if reader.is_paused()? {
+            out.flush()?;
         }
     }
     if args.count {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::store::{keys, load, maintain, partitions, scan, stats};
+use crate::store::{delete, keys, load, maintain, partitions, scan, stats};
 use crate::{filter, output, routing, seeks};
 
 const EXAMPLES: &str = "\
@@ -30,9 +30,8 @@ enum Command {
     Get(keys::GetArgs),
     /// Store one key and value
     Put(keys::PutArgs),
-    /// Delete one key
-    #[command(after_help = "Example:\n  skipstone delete fruit apple")]
-    Delete(keys::KeyArgs),
+    /// Delete one key, or the keys of a file
+    Delete(delete::DeleteArgs),
     /// Print keys and values in order
     Scan(scan::ScanArgs),
     /// Show each partition's levels, sizes and skew
@@ -89,7 +88,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => keys::check(args, out),
         Command::Get(args) => keys::get(args, out),
         Command::Put(args) => keys::put(args),
-        Command::Delete(args) => keys::delete(args),
+        Command::Delete(args) => delete::run(args),
         Command::Scan(args) => scan::run(args, out),
         Command::Stats(args) => stats::run(args, out),
         Command::Verify(args) => maintain::verify(args, out),

@@ -1,63 +1,41 @@
-//! How keys and values are written for people, as text or hex, and how that is remembered.
+//! The type of a list's keys and values, and how that is remembered.
 //!
-//! A keyspace or filter file keeps a [`KeyFormat`] in its metadata, so that later commands read
-//! and print its keys the same way unasked, and refuse digests of another length.
+//! A keyspace or filter keeps a [`KeyFormat`] in its metadata, so that later commands read and
+//! print its keys the same way unasked, and refuse keys that could never match.
 
 use anyhow::{Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use skipstone::limits::MAX_KEY_BYTES;
 
-use crate::escape::{escaped, quoted};
+use crate::key_type::hex::{digest_name, is_digest};
+use crate::key_type::{KeyType, Lengths};
 
 /// Marks metadata as ours, since a library user may keep their own there.
 const MAGIC: &[u8] = b"skf1";
+/// Each type's letter in the metadata.
+const LETTERS: [(KeyType, u8); 5] = [
+    (KeyType::Text, b't'),
+    (KeyType::Hex, b'h'),
+    (KeyType::Domain, b'n'),
+    (KeyType::Ip, b'i'),
+    (KeyType::Email, b'e'),
+];
+const TEXT_DIGESTS: u8 = b'd';
 
-/// How bytes are written.
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Encoding {
-    /// As they are
-    #[default]
-    Text,
-    /// Two hex digits a byte
-    Hex,
-}
-
-impl Encoding {
-    /// `bytes` for a report: hex, or text with its control codes escaped.
-    pub fn show(self, bytes: &[u8]) -> String {
-        match self {
-            Self::Text => escaped(bytes),
-            Self::Hex => const_hex::encode(bytes),
-        }
-    }
-
-    /// `bytes` for JSON, exactly. Text that is not UTF-8 becomes `{"hex": "..."}`.
-    pub fn json(self, bytes: &[u8]) -> serde_json::Value {
-        match (self, str::from_utf8(bytes)) {
-            (Self::Text, Ok(text)) => text.into(),
-            (Self::Text, Err(_)) => serde_json::json!({"hex": const_hex::encode(bytes)}),
-            (Self::Hex, _) => const_hex::encode(bytes).into(),
-        }
-    }
-
-    /// The bytes that a command-line argument stands for.
-    pub fn decode(self, argument: &std::ffi::OsStr) -> Result<Vec<u8>> {
-        let text = argument.as_encoded_bytes();
-        let mut bytes = text.to_vec();
-        if self == Self::Hex {
-            decode_hex(text.trim_ascii(), &mut bytes)?;
-        }
-        Ok(bytes)
-    }
-}
+/// How bytes are printed: as hex, or else as text. Values have only these two types.
+pub type Encoding = KeyType;
 
 /// `--keys` and `--values`.
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
 pub struct EncodingArgs {
-    /// How keys are written [default: as they were loaded, or text]
-    #[arg(long, value_name = "text|hex", ignore_case = true, hide_possible_values = true)]
-    pub keys: Option<Encoding>,
+    /// The type of the keys [default: as they were loaded, or text]
+    #[arg(long, value_name = "text|hex|domain|ip|email")]
+    #[arg(ignore_case = true, hide_possible_values = true)]
+    pub keys: Option<KeyType>,
     /// How values are written [default: as they were loaded, or text]
     #[arg(long, value_name = "text|hex", ignore_case = true, hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(["text", "hex"])
+        .try_map(|name| <Encoding as clap::ValueEnum>::from_str(&name, true)))]
     pub values: Option<Encoding>,
 }
 
@@ -72,20 +50,25 @@ impl EncodingArgs {
         }
     }
 
-    /// The format to read in. Hex may spell text keys, but digests must be read as they were loaded.
+    /// The format to read in. Hex may spell text keys. All others are read as they were loaded.
     pub fn for_input(self, remembered: Option<KeyFormat>) -> Result<KeyFormat> {
-        if self.keys == Some(Encoding::Text)
-            && remembered.is_some_and(|format| format.keys == Encoding::Hex)
-        {
-            bail!(
-                "the keys here were loaded as hex, so text would never match them; leave out --keys text"
-            );
-        }
-        if self.keys == Some(Encoding::Hex) && remembered.is_some_and(|format| format.text_digests)
-        {
-            bail!(
-                "the digests here were loaded as text, so hex would never match them; leave out --keys hex"
-            );
+        let (Some(asked), Some(old)) = (self.keys, remembered) else {
+            return Ok(self.for_output(remembered));
+        };
+        let advice = format!("leave out --keys {asked}");
+        match (old.keys, asked) {
+            (KeyType::Text, KeyType::Hex) if old.text_digests => bail!(
+                "the digests here were loaded as text, so hex would never match them; {advice}"
+            ),
+            (KeyType::Text, KeyType::Hex) => {}
+            (KeyType::Hex, KeyType::Text) => {
+                bail!("the keys here were loaded as hex, so text would never match them; {advice}")
+            }
+            (loaded, _) if loaded != asked => bail!(
+                "the keys here were loaded as {loaded}, which may spell a key in another way; \
+                 {advice}, or load the list again into a new keyspace"
+            ),
+            _ => {}
         }
         Ok(self.for_output(remembered))
     }
@@ -94,39 +77,41 @@ impl EncodingArgs {
 /// What is remembered about a set of keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeyFormat {
-    /// How keys are written.
-    pub keys: Encoding,
+    /// The type of the keys.
+    pub keys: KeyType,
     /// How values are written, or `None` for a list of keys alone.
     pub values: Option<Encoding>,
     /// The length in bytes of every key, when the keys are digests.
     pub key_length: Option<usize>,
     /// Whether digests were loaded as text, at the user's word.
     pub text_digests: bool,
+    /// The lengths of the blocks or domains. It may have more than are stored, and never fewer.
+    pub parent_lengths: Lengths,
 }
 
 impl KeyFormat {
-    /// The eight bytes to keep as a keyspace's or filter file's metadata.
+    /// The bytes to keep as a keyspace's or filter's metadata.
     pub fn to_metadata(self) -> Vec<u8> {
-        let letter = |encoding| if encoding == Encoding::Hex { b'h' } else { b't' };
-        let keys = if self.text_digests { b'd' } else { letter(self.keys) };
+        let letter = |kind| LETTERS.iter().find(|it| Some(it.0) == kind).map_or(b'-', |it| it.1);
+        let keys = if self.text_digests { TEXT_DIGESTS } else { letter(Some(self.keys)) };
         let length = self.key_length.and_then(|length| u16::try_from(length).ok()).unwrap_or(0);
-        [MAGIC, &[keys, self.values.map_or(b'-', letter)], &length.to_le_bytes()].concat()
+        let mut metadata = [MAGIC, &[keys, letter(self.values)], &length.to_le_bytes()].concat();
+        metadata.extend(self.parent_lengths.iter());
+        metadata
     }
 
     /// Reads what [`to_metadata`](Self::to_metadata) wrote. `None` for any other bytes.
     pub fn from_metadata(metadata: &[u8]) -> Option<Self> {
-        let &[keys, values, low, high] = metadata.strip_prefix(MAGIC)? else { return None };
-        let encoding = |letter| match letter {
-            b't' | b'd' => Some(Encoding::Text),
-            b'h' => Some(Encoding::Hex),
-            _ => None,
-        };
-        let length = usize::from(u16::from_le_bytes([low, high]));
+        let (&[keys, values, low, high], lengths) =
+            metadata.strip_prefix(MAGIC)?.split_first_chunk()?;
+        let named = |letter| LETTERS.iter().find(|it| it.1 == letter).map(|it| it.0);
+        let (length, text_digests) = (u16::from_le_bytes([low, high]), keys == TEXT_DIGESTS);
         Some(Self {
-            keys: encoding(keys)?,
-            values: encoding(values),
-            key_length: (length > 0).then_some(length),
-            text_digests: keys == b'd',
+            keys: if text_digests { KeyType::Text } else { named(keys)? },
+            values: named(values),
+            key_length: (length > 0).then_some(length.into()),
+            text_digests,
+            parent_lengths: lengths.iter().copied().collect(),
         })
     }
 
@@ -135,6 +120,7 @@ impl KeyFormat {
         remembered.map_or(self, |old| Self {
             values: old.values.or(self.values),
             text_digests: old.text_digests || self.text_digests,
+            parent_lengths: old.parent_lengths.iter().chain(self.parent_lengths.iter()).collect(),
             ..old
         })
     }
@@ -148,7 +134,7 @@ impl KeyFormat {
 
     /// Whether a key that was read in this format looks like a digest.
     pub(crate) fn is_digest(self, key: &[u8]) -> bool {
-        self.keys == Encoding::Hex && digest_name(key.len()).is_some() && !is_text(key)
+        self.keys == KeyType::Hex && is_digest(key)
     }
 
     /// Refuses a key of the wrong length, which could never be found.
@@ -171,35 +157,16 @@ impl KeyFormat {
 
     fn describe(self, length: usize) -> String {
         match (self.keys, digest_name(length)) {
-            (Encoding::Text, _) => format!("{length} bytes"),
-            (Encoding::Hex, Some(name)) => format!("{} hex digits ({name})", 2 * length),
-            (Encoding::Hex, None) => format!("{} hex digits", 2 * length),
+            (KeyType::Hex, Some(name)) => format!("{} hex digits ({name})", 2 * length),
+            (KeyType::Hex, None) => format!("{} hex digits", 2 * length),
+            _ => format!("{length} bytes"),
         }
     }
 }
 
-/// The best-known digest of this many bytes.
-pub(crate) fn digest_name(length: usize) -> Option<&'static str> {
-    Some(match length {
-        16 => "MD5",
-        20 => "SHA-1",
-        28 => "SHA-224",
-        32 => "SHA-256",
-        48 => "SHA-384",
-        64 => "SHA-512",
-        _ => return None,
-    })
-}
-
-/// Whether `key` is text. Text that was printed in hex is no digest, whatever its length.
-pub(crate) fn is_text(key: &[u8]) -> bool {
-    let is_ordinary = |character: char| !character.is_control() || character.is_ascii_whitespace();
-    str::from_utf8(key).is_ok_and(|text| text.chars().all(is_ordinary))
-}
-
 /// Refuses digests that were read as hex, if they are meant for a list of text keys.
 pub(crate) fn refuse_digests_among_text(remembered: Option<KeyFormat>) -> Result<()> {
-    if remembered.is_some_and(|format| format.keys == Encoding::Text) {
+    if remembered.is_some_and(|format| format.keys == KeyType::Text) {
         bail!(
             "the keys here were loaded as text, so hex digests would never match them; keep digests in a list of their own"
         );
@@ -207,58 +174,35 @@ pub(crate) fn refuse_digests_among_text(remembered: Option<KeyFormat>) -> Result
     Ok(())
 }
 
-/// `text` without any `0x`.
-pub(crate) fn strip_hex_prefix(text: &[u8]) -> &[u8] {
-    if let [b'0', b'x' | b'X', digits @ ..] = text { digits } else { text }
-}
-
-/// The digits of `text`, if it is whole bytes of hex.
-pub(crate) fn hex_digits(text: &[u8]) -> Option<&[u8]> {
-    let digits = strip_hex_prefix(text.trim_ascii());
-    (digits.len().is_multiple_of(2) && const_hex::check_raw(digits)).then_some(digits)
-}
-
-/// Decodes hex in either case, with or without `0x`.
-#[inline]
-pub(crate) fn decode_hex(text: &[u8], into: &mut Vec<u8>) -> Result<()> {
-    let digits = strip_hex_prefix(text);
-    into.resize(digits.len() / 2, 0);
-    if const_hex::decode_to_slice(digits, into).is_ok() {
-        return Ok(());
-    }
-    match digits.iter().position(|byte| !byte.is_ascii_hexdigit()) {
-        Some(index) => {
-            let culprit =
-                String::from_utf8_lossy(&digits[index..]).chars().next().unwrap_or_default();
-            let place = index + 1 + text.len() - digits.len();
-            bail!("{} is not hex: character {place} is {culprit:?}", quoted(text))
-        }
-        None => bail!("{} has an odd number of hex digits, {}", quoted(text), digits.len()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn formats_survive_as_metadata() {
-        for format in [
-            KeyFormat::default(),
-            KeyFormat {
-                keys: Encoding::Hex,
-                values: None,
-                key_length: Some(20),
-                text_digests: false,
-            },
-            KeyFormat {
-                keys: Encoding::Text,
-                values: Some(Encoding::Hex),
-                key_length: None,
-                text_digests: true,
-            },
+    fn stored_metadata_never_changes_its_meaning() {
+        let text = KeyFormat::default();
+        let of = |keys, lengths: &[u8]| KeyFormat {
+            keys,
+            parent_lengths: lengths.iter().copied().collect(),
+            ..text
+        };
+        for (metadata, format) in [
+            (&b"skf1t-\0\0"[..], text),
+            (
+                b"skf1ht\x14\0",
+                KeyFormat {
+                    key_length: Some(20),
+                    values: Some(KeyType::Text),
+                    ..of(KeyType::Hex, &[])
+                },
+            ),
+            (b"skf1dh\0\0", KeyFormat { text_digests: true, values: Some(KeyType::Hex), ..text }),
+            (b"skf1n-\0\0\x02\x03", of(KeyType::Domain, &[2, 3])),
+            (b"skf1i-\0\0\x00\x18\x9f", of(KeyType::Ip, &[0, 24, 159])),
+            (b"skf1e-\0\0", of(KeyType::Email, &[])),
         ] {
-            assert_eq!(KeyFormat::from_metadata(&format.to_metadata()), Some(format));
+            assert_eq!(KeyFormat::from_metadata(metadata), Some(format));
+            assert_eq!(format.to_metadata(), metadata);
         }
         assert_eq!(KeyFormat::from_metadata(b"schema 7"), None);
     }

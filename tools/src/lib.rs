@@ -17,6 +17,7 @@ mod store;
 // Reading arguments and key files.
 mod bounds;
 pub mod format;
+pub mod key_type;
 pub mod keyfile;
 mod strings;
 mod units;

@@ -59,8 +59,8 @@ impl Output {
                     .expect("the buffer was sized to fit");
                 self.writer.write_all(&self.hex)
             }
-            Encoding::Text if self.is_terminal => self.writer.write_all(escaped(bytes).as_bytes()),
-            Encoding::Text => self.writer.write_all(bytes),
+            _ if self.is_terminal => self.writer.write_all(escaped(bytes).as_bytes()),
+            _ => self.writer.write_all(bytes),
         }
     }
 

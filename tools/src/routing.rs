@@ -9,7 +9,7 @@ use serde_json::json;
 use skipstone_shard::{Plan, PlanReport, Routing};
 
 use crate::escape::harmless;
-use crate::format::Encoding;
+use crate::key_type::KeyType;
 use crate::keyfile::{KeyFileArgs, KeyReader};
 use crate::output::{JsonFlag, Output, Status};
 use crate::report::{Columns, percent, plural};
@@ -20,9 +20,9 @@ pub(crate) struct SlotArgs {
     /// The keys
     #[arg(required = true, allow_negative_numbers = true)]
     key: Vec<OsString>,
-    /// How the keys are written
-    #[arg(long, value_name = "text|hex", default_value = "text", hide_possible_values = true)]
-    keys: Encoding,
+    /// The type of the keys
+    #[arg(long, value_name = "TYPE", default_value = "text")]
+    keys: KeyType,
     #[command(flatten)]
     json: JsonFlag,
 }

@@ -9,7 +9,8 @@ use skipstone_filter::Kind;
 use skipstone_sharded::{Keep, Report, Spec, Spool};
 
 use super::place::{Lookup, OpenKeys, PASSWORD_VARIABLE, Place, feed, shard_progress};
-use crate::format::{Encoding, KeyFormat};
+use crate::format::KeyFormat;
+use crate::key_type::KeyType;
 use crate::keyfile::KeyReader;
 use crate::progress::Progress;
 use crate::strings::Strings;
@@ -58,7 +59,7 @@ impl Place for OnCluster {
 
     fn build(&self, spec: Spec, keys: KeyReader) -> Result<(u64, Report)> {
         let format = KeyFormat::from_metadata(&spec.metadata).unwrap_or_default();
-        let written = if format.keys == Encoding::Hex { Keys::Hex } else { Keys::Text };
+        let written = if format.keys == KeyType::Hex { Keys::Hex } else { Keys::Text };
         let mut builder = ClusterBuilder::new(&self.0, spec)?.with_keys(written);
         let rows = feed(keys, |key| Ok(builder.push(key)?))?;
         Ok((rows, builder.commit(shard_progress())?))
@@ -110,7 +111,7 @@ impl Place for OnCluster {
 
 /// A filter that the library built has no format of ours, but its layout may still say hex.
 fn format_of(filter: &ClusterFilter) -> Option<KeyFormat> {
-    let hex = KeyFormat { keys: Encoding::Hex, ..KeyFormat::default() };
+    let hex = KeyFormat { keys: KeyType::Hex, ..KeyFormat::default() };
     KeyFormat::from_metadata(filter.metadata()).or((filter.keys() == Keys::Hex).then_some(hex))
 }
 

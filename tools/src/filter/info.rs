@@ -8,7 +8,8 @@ use skipstone_sharded::Report;
 
 use super::place::PlaceArgs;
 use crate::escape::harmless;
-use crate::format::{Encoding, KeyFormat};
+use crate::format::KeyFormat;
+use crate::key_type::KeyType;
 use crate::output::{JsonFlag, Output, Status};
 use crate::report::{Columns, blank, count, percent, plural, ratio, size};
 
@@ -32,7 +33,8 @@ pub(super) fn run(args: InfoArgs, out: &mut Output) -> Result<Status> {
         if !report.is_whole() {
             blank_unknown_figures(&mut json);
         }
-        json["key_encoding"] = if format.keys == Encoding::Hex { "hex" } else { "text" }.into();
+        json["key_encoding"] = if format.keys == KeyType::Hex { "hex" } else { "text" }.into();
+        json["key_type"] = format.keys.to_string().into();
         json["key_length"] = format.key_length.into();
         json["warnings"] = report.warnings().into();
         out.json(&json)?;
@@ -56,9 +58,8 @@ fn blank_unknown_figures(report: &mut Value) {
 fn summary(report: &Report, format: KeyFormat) -> Columns {
     let (items, bytes) = (report.total(|shard| shard.items), report.total(|shard| shard.bytes));
     let written = match (format.keys, format.key_length) {
-        (Encoding::Text, _) => "text".to_owned(),
-        (Encoding::Hex, None) => "hex".to_owned(),
-        (Encoding::Hex, Some(length)) => format!("{} hex digits each", 2 * length),
+        (KeyType::Hex, Some(length)) => format!("{} hex digits each", 2 * length),
+        (keys, _) => keys.to_string(),
     };
     let shards = plural(report.shards.len() as u64, "shard");
     let (rate, target) = (percent(report.estimated_rate()), percent(report.target_rate));

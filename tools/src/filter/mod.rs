@@ -10,14 +10,17 @@ mod write;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use self::place::PlaceArgs;
 pub(crate) use self::place::refuse_passwords;
 use crate::check::CheckArgs;
-use crate::format::Encoding;
+use crate::key_type::Lengths;
 use crate::keyfile::{KeyFileArgs, KeyReader};
 use crate::output::{Output, Status};
+
+const NO_PARENTS: &str = "since each further lookup would add to its false-positive rate; \
+    put the list in a store, with skipstone load";
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
@@ -71,8 +74,13 @@ pub(crate) fn run(command: Command, out: &mut Output) -> Result<Status> {
     }
 }
 
-fn check(args: FilterCheckArgs, out: &mut Output) -> Result<Status> {
-    let (lookup, format) = args.place.resolve()?.open()?;
-    let reader = KeyReader::open(args.file.as_slice(), &args.key_file, format)?;
-    crate::check::check(reader, args.check, Encoding::Text, out, lookup)
+fn check(mut args: FilterCheckArgs, out: &mut Output) -> Result<Status> {
+    if args.check.subdomains {
+        bail!("a filter can't match subdomains, {NO_PARENTS}");
+    }
+    let (lookup, remembered) = args.place.resolve()?.open()?;
+    args.key_file.is_live = !args.check.count;
+    let reader = KeyReader::open(args.file.as_slice(), &args.key_file, remembered)?;
+    let format = args.key_file.encodings.for_output(remembered);
+    crate::check::check(reader, args.check, format, Lengths::default(), out, lookup)
 }

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use skipstone_filter::Kind;
 use skipstone_sharded::{Report, Route, Spec};
 
+use super::NO_PARENTS;
 use super::place::PlaceArgs;
-use crate::format::{Encoding, KeyFormat};
+use crate::format::KeyFormat;
+use crate::key_type::KeyType;
 use crate::keyfile::{KeyFileArgs, KeyReader};
 use crate::output::{Status, note};
 use crate::report::{plural, size};
@@ -52,7 +54,7 @@ pub(crate) struct AddArgs {
 
 #[derive(clap::Args)]
 struct InputArgs {
-    /// Key files, which may end in .gz or .zst [default: standard input]
+    /// Key files, which may be compressed with gzip or zstd [default: standard input]
     file: Vec<PathBuf>,
     #[command(flatten)]
     key_file: KeyFileArgs,
@@ -98,8 +100,8 @@ impl BuildArgs {
             rate: self.rate,
             route: match (self.route, format.keys) {
                 (RouteArg::Hash, _) => Route::Hash,
-                (RouteArg::Prefix, Encoding::Hex) => Route::Prefix,
-                (RouteArg::Prefix, Encoding::Text) => Route::HexPrefix,
+                (RouteArg::Prefix, KeyType::Hex) => Route::Prefix,
+                (RouteArg::Prefix, _) => Route::HexPrefix,
             },
             capacity: self.capacity,
             shards: self.shards,
@@ -119,20 +121,25 @@ pub(super) fn add(args: AddArgs) -> Result<Status> {
 
 impl InputArgs {
     fn open(&self, remembered: Option<KeyFormat>) -> Result<KeyReader> {
-        let reader = KeyReader::open(&self.file, &self.key_file, remembered)?;
-        if reader.has_values() {
+        if self.key_file.has_values() {
             bail!("a filter holds no values, so leave out --value-column");
         }
-        Ok(reader)
+        let reader = KeyReader::open(&self.file, &self.key_file, remembered)?;
+        if reader.format().is_none_or(|format| format.keys != KeyType::Ip) {
+            return Ok(reader);
+        }
+        Ok(reader.with_rule(|key| {
+            ensure!(!KeyType::Ip.is_block(key), "a filter can't hold CIDR blocks, {NO_PARENTS}");
+            Ok(())
+        }))
     }
 
     /// Opens keys that are to join a filter's. They must be written as `check` will read them.
     fn open_to_add(&self, remembered: Option<KeyFormat>) -> Result<KeyReader> {
         let keys = remembered.unwrap_or_default().keys;
         if self.key_file.encodings.keys.is_some_and(|asked| asked != keys) {
-            let name = if keys == Encoding::Hex { "hex" } else { "text" };
             bail!(
-                "this filter's keys are {name}, and only a new build can change that; leave out --keys"
+                "this filter's keys are {keys}, and only a new build can change that; leave out --keys"
             );
         }
         self.open(remembered)

@@ -1,10 +1,8 @@
 //! The flags that say how to read a key file.
 
-use std::fmt;
 use std::str::FromStr;
 
 use super::cells::{Cells, Separator};
-use crate::escape::quoted;
 use crate::format::EncodingArgs;
 
 /// How to read a key file. Flatten it into any command that takes one.
@@ -14,7 +12,7 @@ pub struct KeyFileArgs {
     /// `--keys` and `--values`.
     #[command(flatten)]
     pub encodings: EncodingArgs,
-    /// The column of keys, by header name or by number from 1 [default: the whole line]
+    /// The column of keys, by header name or by number from 1. N- is the rest of the line
     #[arg(long, value_name = "NAME|N")]
     pub(super) key_column: Option<Column>,
     /// The column of values [default: no values]
@@ -29,6 +27,9 @@ pub struct KeyFileArgs {
     /// The text encoding of a file with no byte order mark, such as windows-1252 [default: UTF-8]
     #[arg(long, value_name = "NAME", value_parser = text_encoding)]
     pub(super) encoding: Option<&'static encoding_rs::Encoding>,
+    /// Whether to start on the lines that have come, when the input pauses near its start.
+    #[arg(skip)]
+    pub is_live: bool,
 }
 
 impl KeyFileArgs {
@@ -37,9 +38,12 @@ impl KeyFileArgs {
         self.key_column.is_some() || self.value_column.is_some() || self.separator.is_some()
     }
 
-    /// The same flags, reading the first column.
-    pub(super) fn with_first_column(&self) -> Self {
-        Self { key_column: Some(Column::Index(0)), ..self.clone() }
+    pub(crate) fn has_values(&self) -> bool {
+        self.value_column.is_some()
+    }
+
+    pub(super) fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.key_column.iter().chain(&self.value_column)
     }
 }
 
@@ -52,6 +56,8 @@ fn text_encoding(label: &str) -> Result<&'static encoding_rs::Encoding, &'static
 pub(super) enum Column {
     /// Counted from 0.
     Index(usize),
+    /// From this column to the end of the line, as it stands.
+    Rest(usize),
     Name(String),
 }
 
@@ -61,23 +67,24 @@ impl Column {
     }
 
     pub fn index(&self) -> Option<usize> {
-        if let Self::Index(index) = self { Some(*index) } else { None }
+        if let Self::Index(index) | Self::Rest(index) = self { Some(*index) } else { None }
+    }
+
+    pub fn rest_from(&self) -> Option<usize> {
+        self.index().filter(|_| matches!(self, Self::Rest(_)))
     }
 
     /// Where this column stands in `header`. Letter case, spaces, `-` and `_` count only to tell
     /// two columns apart.
     pub fn find(&self, header: &Cells) -> Vec<usize> {
-        let name = match self {
-            Self::Index(index) => return vec![*index],
-            Self::Name(name) => name,
+        let Some(name) = self.name() else { return Vec::from_iter(self.index()) };
+        let positions = |spelling: fn(&str) -> String| -> Vec<usize> {
+            let cells = header.iter().map(|cell| spelling(String::from_utf8_lossy(cell).trim()));
+            cells.enumerate().filter(|(_, cell)| *cell == spelling(name)).map(|it| it.0).collect()
         };
-        let positions = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
-            let cells = header.iter().map(String::from_utf8_lossy).enumerate();
-            cells.filter(|(_, cell)| matches(cell.trim())).map(|(index, _)| index).collect()
-        };
-        let exact = positions(&|cell| cell == name);
+        let exact = positions(str::to_owned);
         let plain = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
-        if exact.is_empty() { positions(&|cell| plain(cell) == plain(name)) } else { exact }
+        if exact.is_empty() { positions(plain) } else { exact }
     }
 }
 
@@ -85,19 +92,11 @@ impl FromStr for Column {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim().parse::<usize>() {
-            Ok(number) => number.checked_sub(1).map(Self::Index).ok_or("columns count from 1"),
+        let kind = if text.ends_with('-') { Self::Rest } else { Self::Index };
+        match text.trim().trim_end_matches('-').parse::<usize>() {
+            Ok(number) => number.checked_sub(1).map(kind).ok_or("columns count from 1"),
             Err(_) if text.trim().is_empty() => Err("give a column's name or number"),
             Err(_) => Ok(Self::Name(text.trim().to_owned())),
-        }
-    }
-}
-
-impl fmt::Display for Column {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Index(index) => write!(f, "{}", index + 1),
-            Self::Name(name) => f.write_str(&quoted(name.as_bytes())),
         }
     }
 }

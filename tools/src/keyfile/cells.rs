@@ -1,7 +1,7 @@
 //! Splits one row into cells, without their padding and quotes.
 //!
-//! This is not left to a CSV library because key files are seldom strict CSV: feeds put a space
-//! between the comma and the quote, and `sha1sum` output has no quoting at all.
+//! This is not left to a CSV library. Feeds put a space between the comma and the quote, where
+//! `csv` would split the cell, and it takes an unclosed quote as far as the file's end in silence.
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,18 +24,12 @@ pub enum Separator {
 }
 
 impl Separator {
-    /// Only in CSV does an open quote go on to the next line. Elsewhere it is far more often part
-    /// of the text, and reading on would swallow rows.
-    fn quotes_span_lines(self) -> bool {
-        matches!(self, Self::Byte(b',' | b';'))
-    }
+    /// Those that are rare inside a cell, in order of preference, and those that are common there.
+    pub const FIRM: [Self; 4] =
+        [Self::Byte(b'\t'), Self::Byte(b','), Self::Byte(b';'), Self::Byte(b'|')];
+    pub const LOOSE: [Self; 2] = [Self::Byte(b':'), Self::Blanks];
 
-    /// `HASH:password` files never quote, and their passwords may look quoted.
-    fn has_quotes(self) -> bool {
-        self != Self::Byte(b':')
-    }
-
-    fn find(self, text: &[u8]) -> Option<usize> {
+    pub fn find(self, text: &[u8]) -> Option<usize> {
         match self {
             Self::Byte(byte) => memchr(byte, text),
             Self::Blanks => memchr2(b' ', b'\t', text),
@@ -94,22 +88,38 @@ enum Quoted<'a> {
 impl Cells {
     pub fn of(row: &[u8], separator: Separator) -> Self {
         let mut cells = Self::default();
-        cells.split(row, separator);
+        cells.split(row, separator, None);
         cells
     }
 
-    /// Splits `row`. False if a quote is left open, so that the row needs the next line too.
-    pub fn split(&mut self, row: &[u8], separator: Separator) -> bool {
+    /// Splits `row`, of which column `last` takes all that is left, as it stands. False if a quote
+    /// is left open, so that the row needs the next line too.
+    pub fn split(&mut self, row: &[u8], separator: Separator, last: Option<usize>) -> bool {
         self.cells.clear();
         if separator == Separator::Checksum {
-            self.split_checksum(row);
+            // A backslash before the digest says that the file name has escapes in it.
+            let row = row.strip_prefix(b"\\").unwrap_or(row).trim_ascii();
+            match row.split_at(memchr(b' ', row).unwrap_or(row.len())) {
+                (digest, [b' ', b' ' | b'*', name @ ..]) => self.cells.extend([digest, name]),
+                _ => self.cells.push(row),
+            }
             return true;
         }
-        let mut rest = if separator == Separator::Blanks { row.trim_ascii() } else { row };
+        let mut rest = row;
         loop {
+            let is_blanks = separator == Separator::Blanks;
+            if last == Some(self.len()) {
+                self.cells.push(if is_blanks { rest.trim_ascii_start() } else { rest });
+                return true;
+            }
             rest = separator.skip_padding(rest);
+            if is_blanks && rest.is_empty() {
+                return true;
+            }
             let quoted = match rest {
-                [b'"', inside @ ..] if separator.has_quotes() => self.unquote(inside, separator),
+                // `HASH:password` files never quote, and their passwords may look quoted.
+                [b'"', ..] if separator == Separator::Byte(b':') => Quoted::Literal,
+                [b'"', inside @ ..] => self.unquote(inside, separator),
                 _ => Quoted::Literal,
             };
             match quoted {
@@ -117,7 +127,8 @@ impl Cells {
                     self.cells.push(&self.unquoted);
                     rest = after;
                 }
-                Quoted::Open if separator.quotes_span_lines() => return false,
+                // Outside CSV an open quote is mostly text, and reading on would swallow rows.
+                Quoted::Open if matches!(separator, Separator::Byte(b',' | b';')) => return false,
                 Quoted::Open | Quoted::Literal => {
                     let (cell, after) = rest.split_at(separator.find(rest).unwrap_or(rest.len()));
                     self.cells.push(cell.trim_ascii_end());
@@ -152,19 +163,6 @@ impl Cells {
         }
     }
 
-    fn split_checksum(&mut self, row: &[u8]) {
-        // A backslash before the digest says that the file name has escapes in it.
-        let row = row.trim_ascii();
-        let row = row.strip_prefix(b"\\").unwrap_or(row);
-        match row.split_at(memchr(b' ', row).unwrap_or(row.len())) {
-            (digest, [b' ', b' ' | b'*', name @ ..]) => {
-                self.cells.push(digest);
-                self.cells.push(name);
-            }
-            _ => self.cells.push(row),
-        }
-    }
-
     /// The number of cells up to the last that holds something.
     pub fn filled_len(&self) -> usize {
         (1..=self.len()).rfind(|&count| self.get(count - 1) != Some(b"")).unwrap_or(0)
@@ -176,27 +174,5 @@ impl std::ops::Deref for Cells {
 
     fn deref(&self) -> &Strings {
         &self.cells
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rows_split_into_cells() {
-        let cases: &[(&str, Separator, &[&str])] = &[
-            (r#"a, "b, ""c""" ,d ,"#, Separator::Byte(b','), &["a", r#"b, "c""#, "d", ""]),
-            (r#""Weird" Al,2"#, Separator::Byte(b','), &[r#""Weird" Al"#, "2"]),
-            ("\t\"open\t b", Separator::Byte(b'\t'), &["", "\"open", "b"]),
-            (r#"a:"b""#, Separator::Byte(b':'), &["a", r#""b""#]),
-            (" a \t \"b c\"  d ", Separator::Blanks, &["a", "b c", "d"]),
-            ("\\00ff *my  file", Separator::Checksum, &["00ff", "my  file"]),
-            (r#" "a,b" "#, Separator::None, &["a,b"]),
-        ];
-        for &(row, separator, expected) in cases {
-            let cells = Cells::of(row.as_bytes(), separator);
-            assert_eq!(cells.iter().map(String::from_utf8_lossy).collect::<Vec<_>>(), expected);
-        }
     }
 }

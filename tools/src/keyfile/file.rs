@@ -1,223 +1,173 @@
 //! Reads the rows of one key file.
 
-use std::path::Path;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 
+use super::Row;
 use super::args::KeyFileArgs;
 use super::cells::{Cells, Separator};
-use super::detect::Detector;
-use super::doubts::{Doubts, digests_in, refuse_binary, refuse_likely_misreading};
-use super::lines::{Lines, MIXED_LINE_ENDS, refuse_hidden_row};
+use super::layout::Layout;
+use super::lines::{Lines, MIXED_LINE_ENDS, Step, refuse_hidden_row};
 use super::table::Table;
-use super::{Row, source};
+use super::{list, text};
 use crate::escape::quoted;
-use crate::format::{Encoding, KeyFormat, decode_hex, refuse_digests_among_text};
+use crate::format::KeyFormat;
+use crate::key_type::KeyType;
 use crate::output::note;
-use crate::progress::Progress;
+use crate::strings::Strings;
 
 /// A quoted cell may span this many lines. Past that, its closing quote is surely missing.
 const MAX_LINES_IN_ROW: u64 = 1000;
+/// How long a live reader waits for a header, while the lines that it has make no sense.
+const LIVE_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub(super) struct KeyFile {
     pub name: String,
-    pub format: KeyFormat,
+    pub layout: Layout,
     /// The line on which the current row starts.
     pub line_number: u64,
+    args: KeyFileArgs,
+    /// The format that the keys must have.
+    known: Option<KeyFormat>,
     lines: Lines,
-    /// `None` when each line is a text key, byte for byte.
-    table: Option<Table>,
+    /// Whether the layout rests on all of the head.
+    is_settled: bool,
+    remarks_made: Vec<&'static str>,
     cells: Cells,
-    /// The current key and value, where they had to be decoded.
-    key: Vec<u8>,
+    /// The keys of the current line, of which only a hosts file has several, and which is current.
+    keys: Strings,
+    current_key: usize,
     value: Vec<u8>,
-    doubts: Doubts,
-    /// False if the keys' length is only what this file's first lines suggest.
-    length_was_known: bool,
-    is_transcoded: bool,
+    buffer: Vec<u8>,
 }
 
 impl KeyFile {
-    /// Opens a file and works out its layout. `known` is the format that its keys must have.
-    pub fn open(
-        path: &Path,
+    /// Works out the layout from the head, or, for live input, from the first lines that show it.
+    pub fn new(
+        name: &str,
+        lines: Lines,
         args: &KeyFileArgs,
         known: Option<KeyFormat>,
-        progress: &Progress,
     ) -> Result<Self> {
-        let name = source::name(path);
-        let (input, is_transcoded) = source::open(path, args.encoding, progress)?;
-        let lines = Lines::new(input)?;
-        let head = lines.head();
-        let mut format = args.encodings.for_input(known)?;
-        if args.value_column.is_some() {
-            format.values.get_or_insert(Encoding::Text);
-        }
-        refuse_binary(&head)?;
-        if format.keys == Encoding::Text {
-            if args.encodings.keys.is_none() {
-                refuse_likely_misreading(path, &head, args, format.text_digests)?;
-            }
-            format.text_digests |= digests_in(&head, args).is_some();
-        }
-
-        let length_was_known = format.key_length.is_some();
-        let mut table = None;
-        if format.keys == Encoding::Hex || args.has_columns() {
-            let mut detector = Detector { head: &head, args, keys: format.keys, notes: Vec::new() };
-            let found = detector.table()?;
-            if format.keys == Encoding::Hex
-                && let Some(length) = detector.digest_length(&found)
-            {
-                refuse_digests_among_text(known)?;
-                if !args.any_length {
-                    format.key_length.get_or_insert(length);
+        let (name, start) = (name.to_owned(), Instant::now());
+        let mut file = Self { name, args: args.clone(), known, lines, ..Self::default() };
+        file.layout = loop {
+            file.lines.read_head(args.is_live)?;
+            file.is_settled = file.lines.head_is_whole();
+            match Layout::find(&file.lines.head(), args, known) {
+                Ok(layout) if layout.has_rows || file.is_settled => break layout,
+                Err(error) if file.is_settled || start.elapsed() > LIVE_PATIENCE => {
+                    return Err(error);
                 }
+                _ => {}
             }
-            detector.notes.iter().for_each(|text| note(format_args!("{name}: {text}")));
-            table = Some(found);
-        }
-        let (cells, key, value) = Default::default();
-        let doubts = Doubts::new(name.clone(), args);
-        Ok(Self {
-            name,
-            format,
-            line_number: 0,
-            lines,
-            table,
-            cells,
-            key,
-            value,
-            doubts,
-            length_was_known,
-            is_transcoded,
-        })
+        };
+        file.layout.note.iter().for_each(|text| note(format_args!("{}: {text}", file.name)));
+        Ok(file)
     }
 
-    /// Moves to the next row. False at the end of the file.
-    pub fn advance(&mut self) -> Result<bool> {
-        while self.lines.advance()? {
-            self.line_number = self.lines.number();
-            if self.read_row().with_context(|| format!("line {}", self.line_number))? {
-                return Ok(true);
+    /// Moves to the next key, waiting for input no longer than `wait`.
+    pub fn advance(&mut self, wait: Option<Duration>) -> Result<Step> {
+        self.current_key += 1;
+        while self.current_key >= self.keys.len() {
+            self.keys.clear();
+            self.current_key = 0;
+            let step = self.lines.advance(wait)?;
+            if !self.is_settled && self.lines.head_is_whole() {
+                self.is_settled = true;
+                self.layout.confirm(Layout::find(&self.lines.head(), &self.args, self.known)?)?;
             }
+            if step != Step::Moved {
+                return Ok(step);
+            }
+            self.line_number = self.lines.number;
+            self.read_line().with_context(|| format!("line {}", self.line_number))?;
         }
-        Ok(false)
+        Ok(Step::Moved)
     }
 
-    /// The current row.
     pub fn row(&self) -> Row<'_> {
-        let line = self.lines.line();
-        Row { key: if self.table.is_some() { &self.key } else { line }, value: &self.value, line }
+        let key = self.keys.get(self.current_key).unwrap_or_default();
+        Row { key, value: &self.value, line: self.lines.line(), line_number: self.line_number }
     }
 
-    /// False if the current line is not a row.
-    fn read_row(&mut self) -> Result<bool> {
-        let is_row = if self.table.is_some() { self.read_cells() } else { self.read_whole_line() }?;
-        if is_row && self.is_transcoded {
-            let Row { key, value, .. } = self.row();
-            refuse_lost_characters(key, self.format.keys)?;
-            refuse_lost_characters(value, self.format.values.unwrap_or_default())
-                .context("the value")?;
+    /// Puts the keys of the current line in `self.keys`, if it has any.
+    fn read_line(&mut self) -> Result<()> {
+        let (line, Layout { format, table, header, .. }) = (self.lines.line(), &self.layout);
+        if table.is_none() && format.keys == KeyType::Text {
+            ensure!(memchr::memchr(b'\n', line).is_none(), MIXED_LINE_ENDS);
+        } else {
+            refuse_hidden_row(line)?;
         }
-        Ok(is_row)
-    }
-
-    fn read_whole_line(&mut self) -> Result<bool> {
-        let line = self.lines.line();
-        if line.is_empty() {
-            return Ok(false);
+        match *table {
+            _ if self.line_number <= self.layout.lines_above as u64 => {}
+            _ if line.is_empty() || header.as_deref() == Some(line) => {}
+            Some(table) => self.read_row(&table)?,
+            None => list::read(format.keys, line, &mut self.buffer, &mut self.keys)?,
         }
-        if memchr::memchr(b'\n', line).is_some() {
-            bail!(MIXED_LINE_ENDS);
-        }
-        self.doubts.about_text_key(self.line_number, line);
-        self.format.check_key(line)?;
-        Ok(true)
-    }
-
-    fn read_cells(&mut self) -> Result<bool> {
-        let table = self.table.as_ref().expect("only tables have cells");
-        let line = self.lines.line();
-        refuse_hidden_row(line)?;
-        if self.line_number <= table.lines_above as u64 {
-            return Ok(false);
-        }
-        if table.header.as_deref() == Some(line) {
-            return Ok(false);
-        }
-        if table.is_comment(line) {
-            if table.width > 1 && table.fits(&Cells::of(line, table.separator)) {
-                self.doubts.voice(
-                    self.line_number,
-                    "has the form of a row, but starts as a comment and is skipped",
-                );
+        let (Some(key), format) = (self.keys.get(0), &self.layout.format) else { return Ok(()) };
+        format.check_key(key).map_err(|error| {
+            let is_assumed = format.key_length > self.known.and_then(|it| it.key_length);
+            if is_assumed { anyhow!("{error}; if that is meant, say --any-length") } else { error }
+        })?;
+        if format.keys == KeyType::Text {
+            self.lines.refuse_lost_characters(key)?;
+            if self.args.encodings.keys.is_none()
+                && let Some(remark) = text::remark(key, self.layout.likely_type, &mut self.buffer)?
+            {
+                self.remark(remark);
             }
-            return Ok(false);
         }
-        while !self.cells.split(self.lines.line(), table.separator) {
-            if self.lines.number() - self.line_number >= MAX_LINES_IN_ROW || !self.lines.extend()? {
-                bail!("a quote is opened and never closed");
+        Ok(())
+    }
+
+    fn read_row(&mut self, table: &Table) -> Result<()> {
+        if table.is_comment(self.lines.line()) {
+            if table.is_full_row(self.lines.line()) {
+                self.remark("has the form of a row, but starts as a comment and is skipped");
             }
+            return Ok(());
+        }
+        while !self.cells.split(self.lines.line(), table.separator, table.last_column) {
+            let may_go_on = self.lines.number - self.line_number < MAX_LINES_IN_ROW;
+            let goes_on = may_go_on && self.lines.extend(None)? == Step::Moved;
+            ensure!(goes_on, "a quote is opened and never closed");
             refuse_hidden_row(self.lines.line())?;
         }
         if self.cells.filled_len() == 0 {
-            return Ok(false);
+            return Ok(());
         }
-
-        let values = self.format.values.unwrap_or_default();
-        table.check_width(&self.cells, values)?;
+        let values = self.layout.format.values.unwrap_or_default();
+        table.check(self.lines.line(), &self.cells, values)?;
         let cell = |column| self.cells.get(column).expect("the width was checked");
         let key = cell(table.key_column);
-        if key.is_empty() {
-            bail!("the key's cell, column {}, is empty", table.key_column + 1);
-        }
-        decode(key, table.keys, &mut self.key)
-            .map_err(|error| with_column_hint(error, table, key))?;
-        self.format.check_key(&self.key).map_err(|error| match self.format.key_length {
-            Some(_) if !self.length_was_known => {
-                anyhow!("{error}; if that is meant, say --any-length")
+        ensure!(!key.is_empty(), "the key's cell, column {}, is empty", table.key_column + 1);
+        parse_cell(key, table.keys, &mut self.buffer)?;
+        self.keys.push(&self.buffer);
+        if let Some(value) = table.value_column.map(cell) {
+            self.lines.refuse_lost_characters(value).context("the value")?;
+            parse_cell(value, values, &mut self.value).context("the value")?;
+            if self.cells.len() > table.width && table.separator == Separator::Byte(b':') {
+                self.remark("has more columns than most, and its value ends at the next ':'");
             }
-            _ => error,
-        })?;
-        if table.keys == Encoding::Text {
-            self.doubts.about_text_key(self.line_number, key);
         }
-        if let Some(column) = table.value_column {
-            decode(cell(column), values, &mut self.value).context("the value")?;
+        Ok(())
+    }
+
+    /// Tells of a line that is read by the rules and may yet surprise, once a file for each cause.
+    fn remark(&mut self, remark: &'static str) {
+        if !self.remarks_made.contains(&remark) {
+            self.remarks_made.push(remark);
+            note(format_args!("{}: line {} {remark}", self.name, self.line_number));
         }
-        Ok(true)
     }
 }
 
-fn decode(cell: &[u8], encoding: Encoding, into: &mut Vec<u8>) -> Result<()> {
-    match encoding {
-        Encoding::Hex => return decode_hex(cell.trim_ascii(), into),
-        Encoding::Text if str::from_utf8(cell).is_err() => {
-            bail!(
-                "{} is not UTF-8; name the file's encoding, as in --encoding windows-1252",
-                quoted(cell)
-            )
-        }
-        Encoding::Text => cell.clone_into(into),
-    }
-    Ok(())
-}
-
-/// The decoder turns all malformed bytes into one character, so different keys would become one.
-fn refuse_lost_characters(text: &[u8], encoding: Encoding) -> Result<()> {
-    if encoding == Encoding::Text && memchr::memmem::find(text, "\u{fffd}".as_bytes()).is_some() {
-        bail!(
-            "{} has bytes that are not valid in the file's encoding; see --encoding",
-            quoted(text)
-        );
-    }
-    Ok(())
-}
-
-fn with_column_hint(error: anyhow::Error, table: &Table, key: &[u8]) -> anyhow::Error {
-    if table.separator == Separator::None && key.iter().any(|byte| b"\t,;|: ".contains(byte)) {
-        return anyhow!("{error}; if the file has columns, choose one with --key-column");
-    }
-    error
+fn parse_cell(cell: &[u8], kind: KeyType, into: &mut Vec<u8>) -> Result<()> {
+    const ADVICE: &str = "name the file's encoding, as in --encoding windows-1252";
+    let is_readable = kind == KeyType::Hex || str::from_utf8(cell).is_ok();
+    ensure!(is_readable, "{} is not UTF-8; {ADVICE}", quoted(cell));
+    kind.parse(cell, into)
 }

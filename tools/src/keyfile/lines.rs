@@ -1,129 +1,157 @@
-//! Cuts a stream into lines that borrow from one buffer.
-//!
-//! The buffer never grows much past [`MAX_LINE_BYTES`], so a file with no line ends is refused
-//! without being read whole.
+//! Cuts a stream into lines that borrow from one buffer. A thread does the reading, so that
+//! unpacking overlaps the rest of the work, and so that a pause in the input can be seen.
 
-use std::io::Read;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use memchr::memchr;
 
-/// The longest line that a key file may have.
-pub const MAX_LINE_BYTES: usize = 16 << 20;
+use super::source::Stream;
+use crate::escape::quoted;
 
-/// How much is read at a time, and so how much of a file decides its layout.
-const CHUNK_BYTES: usize = 256 << 10;
+/// A longer line is refused, without being read whole.
+const MAX_LINE_BYTES: usize = 16 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
+/// How much of a file decides its layout.
+const HEAD_BYTES: usize = 256 << 10;
+const LIVE_WAIT: Duration = Duration::from_millis(20);
 
 /// Files joined with `cat` have one of these at the start of each part.
-pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub(super) const MIXED_LINE_ENDS: &str =
     "the file mixes CR and LF line ends, so this line may be two; save it with one kind";
 
+/// How an attempt to move on ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Step {
+    Moved,
+    /// It would have had to wait for input.
+    Paused,
+    Ended,
+}
+
+#[derive(Default)]
 pub(super) struct Lines {
-    input: Box<dyn Read>,
+    /// `None` once an empty chunk has ended the input.
+    chunks: Option<Receiver<io::Result<Vec<u8>>>>,
+    /// A copy of the input's first bytes.
+    head: Vec<u8>,
     buffer: Vec<u8>,
-    /// The current line, without its terminator.
+    /// The current line, without its terminator, and where the next starts.
     current: Range<usize>,
-    /// Where the next line starts.
     next: usize,
-    lines_read: u64,
+    /// The number of the last line read, from 1.
+    pub number: u64,
     terminator: u8,
-    at_end: bool,
+    is_transcoded: bool,
 }
 
 impl Lines {
-    /// Reads the start of `input`, so that [`head`](Self::head) can show it.
-    pub fn new(input: Box<dyn Read>) -> Result<Self> {
-        let buffer = Vec::with_capacity(2 * CHUNK_BYTES);
-        let mut lines = Self {
-            input,
-            buffer,
-            current: 0..0,
-            next: 0,
-            lines_read: 0,
-            terminator: b'\n',
-            at_end: false,
-        };
-        lines.fill()?;
-        while !lines.at_end && memchr::memchr2(b'\n', b'\r', &lines.buffer).is_none() {
-            lines.fill()?;
-        }
-        // Excel for Mac ends lines with a carriage return alone, and breaks a cell with a line feed.
-        let body = lines.buffer.strip_suffix(b"\n").unwrap_or(&lines.buffer);
-        let has_only_returns = memchr(b'\n', body).is_none() && memchr(b'\r', tidy(body)).is_some();
-        if has_only_returns
-            || lone_returns(&lines.buffer) > memchr::memchr_iter(b'\n', &lines.buffer).count()
-        {
-            lines.terminator = b'\r';
-        }
-        Ok(lines)
+    pub fn new((mut input, is_transcoded): (Stream, bool)) -> Result<Self> {
+        let ((sender, chunks), mut chunk) = (sync_channel(8), vec![0; CHUNK_BYTES]);
+        std::thread::Builder::new().spawn(move || {
+            loop {
+                let read = input.read(&mut chunk);
+                let is_last = !matches!(read, Ok(1..));
+                if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
+                    continue;
+                }
+                if sender.send(read.map(|length| chunk[..length].to_vec())).is_err() || is_last {
+                    return;
+                }
+            }
+        })?;
+        Ok(Self { chunks: Some(chunks), is_transcoded, ..Self::default() })
     }
 
-    /// The first whole lines of the file. Call it before [`advance`](Self::advance).
+    /// Reads until the head is whole, or for a moment if the input is live. Call it first.
+    pub fn read_head(&mut self, is_live: bool) -> Result<()> {
+        let start = Instant::now();
+        let left = || is_live.then(|| LIVE_WAIT.saturating_sub(start.elapsed()));
+        while !self.head_is_whole() && self.fill(left())? {}
+        // Excel for Mac ends lines with a carriage return alone, and breaks a cell with a line feed.
+        let body = self.head.strip_suffix(b"\n").unwrap_or(&self.head);
+        let has_only_returns = memchr(b'\n', body).is_none() && memchr(b'\r', tidy(body)).is_some();
+        let are_most = lone_returns(&self.head) > memchr::memchr_iter(b'\n', &self.head).count();
+        self.terminator = if has_only_returns || are_most { b'\r' } else { b'\n' };
+        Ok(())
+    }
+
+    pub fn head_is_whole(&self) -> bool {
+        self.chunks.is_none() || self.head.len() == HEAD_BYTES
+    }
+
+    /// The first lines of the file, or the start of a first line that is very long.
     pub fn head(&self) -> Vec<&[u8]> {
         let mut lines: Vec<_> =
-            self.buffer.split(|&byte| byte == self.terminator).map(tidy).collect();
-        if !self.at_end {
+            self.head.split(|&byte| byte == self.terminator).map(tidy).collect();
+        let is_full = self.head.len() == HEAD_BYTES;
+        if (is_full && lines.len() > 1) || (!is_full && self.chunks.is_some()) {
             lines.pop();
         }
         lines
     }
 
-    /// Moves to the next line. False at the end of the input.
-    pub fn advance(&mut self) -> Result<bool> {
+    /// Moves to the next line, waiting for each piece of it no longer than `wait`.
+    #[inline]
+    pub fn advance(&mut self, wait: Option<Duration>) -> Result<Step> {
         self.current = self.next..self.next;
-        self.extend()
+        self.extend(wait)
     }
 
-    /// Makes the next line part of the current one. False at the end of the input.
-    pub fn extend(&mut self) -> Result<bool> {
-        let end = loop {
+    /// Makes the next line part of the current one.
+    #[inline]
+    pub fn extend(&mut self, wait: Option<Duration>) -> Result<Step> {
+        self.current.end = loop {
             match memchr(self.terminator, &self.buffer[self.next..]) {
                 Some(length) => break self.next + length,
-                None if !self.at_end => self.fill()?,
-                None if self.next == self.buffer.len() => return Ok(false),
+                None if self.fill(wait)? => {}
+                None if self.chunks.is_some() => return Ok(Step::Paused),
+                None if self.next == self.buffer.len() => return Ok(Step::Ended),
                 None => break self.buffer.len(),
             }
         };
-        self.current.end = end;
         self.check_length(self.current.len())?;
-        self.next = self.buffer.len().min(end + 1);
-        self.lines_read += 1;
-        Ok(true)
+        self.next = self.buffer.len().min(self.current.end + 1);
+        self.number += 1;
+        Ok(Step::Moved)
     }
 
     /// The current line, without its line end.
+    #[inline]
     pub fn line(&self) -> &[u8] {
         tidy(&self.buffer[self.current.clone()])
     }
 
-    /// The number of the last line read, from 1.
-    pub fn number(&self) -> u64 {
-        self.lines_read
-    }
-
-    /// Drops what lies before the current line, and reads another chunk.
-    fn fill(&mut self) -> Result<()> {
-        let start = self.current.start;
-        self.buffer.drain(..start);
-        self.current = 0..self.current.end - start;
-        self.next -= start;
-        self.check_length(self.buffer.len())?;
-        let read = self.input.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut self.buffer)?;
-        self.at_end = read < CHUNK_BYTES;
+    /// The decoder turns all malformed bytes into one character, so different keys would become one.
+    pub fn refuse_lost_characters(&self, text: &[u8]) -> Result<()> {
+        let is_lost = self.is_transcoded && text.windows(3).any(|it| it == "\u{fffd}".as_bytes());
+        ensure!(!is_lost, "{} is not valid in the file's encoding; see --encoding", quoted(text));
         Ok(())
     }
 
+    /// Drops what lies before the current line, and appends a chunk. False if none came in time.
+    fn fill(&mut self, wait: Option<Duration>) -> Result<bool> {
+        let (Some(chunks), start) = (&self.chunks, self.current.start) else { return Ok(false) };
+        self.buffer.drain(..start);
+        (self.current, self.next) = (0..self.current.end - start, self.next - start);
+        self.check_length(self.buffer.len())?;
+        let chunk = match chunks.recv_timeout(wait.unwrap_or(Duration::MAX)) {
+            Err(RecvTimeoutError::Timeout) => return Ok(false),
+            received => received??,
+        };
+        self.head.extend(&chunk[..chunk.len().min(HEAD_BYTES - self.head.len())]);
+        self.buffer.extend(&chunk);
+        self.chunks.take_if(|_| chunk.is_empty());
+        Ok(true)
+    }
+
     fn check_length(&self, length: usize) -> Result<()> {
-        if length > MAX_LINE_BYTES {
-            bail!(
-                "line {}: longer than the limit of {} MiB",
-                self.lines_read + 1,
-                MAX_LINE_BYTES >> 20
-            );
-        }
+        let (line, limit) = (self.number + 1, MAX_LINE_BYTES >> 20);
+        ensure!(length <= MAX_LINE_BYTES, "line {line}: longer than the limit of {limit} MiB");
         Ok(())
     }
 }
@@ -135,18 +163,16 @@ fn lone_returns(text: &[u8]) -> usize {
     memchr::memchr_iter(b'\r', text).filter(is_lone).count()
 }
 
-/// Refuses a table's row that has a line end outside quotes, since the next row hides behind it.
+/// Refuses a row that has a line end outside quotes, since the next row hides behind it.
 #[inline]
 pub(super) fn refuse_hidden_row(row: &[u8]) -> Result<()> {
     let has_end = |text: &[u8]| text.contains(&b'\n') || lone_returns(text) > 0;
-    if memchr::memchr2(b'\n', b'\r', row).is_some()
-        && row.split(|&byte| byte == b'"').step_by(2).any(has_end)
-    {
-        bail!(MIXED_LINE_ENDS);
-    }
+    let has_any = memchr::memchr2(b'\n', b'\r', row).is_some();
+    ensure!(!(has_any && row.split(|&it| it == b'"').step_by(2).any(has_end)), MIXED_LINE_ENDS);
     Ok(())
 }
 
+#[inline]
 fn tidy(mut line: &[u8]) -> &[u8] {
     // Where a carriage return ends lines, a CRLF leaves its second half here.
     line = line.strip_prefix(b"\n").unwrap_or(line);
@@ -154,28 +180,4 @@ fn tidy(mut line: &[u8]) -> &[u8] {
         line = rest;
     }
     line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lines_cross_chunk_boundaries_whole() {
-        let expected: Vec<_> = (0..3000).map(|i| "x".repeat(i % 701)).collect();
-        let mut lines = Lines::new(Box::new(std::io::Cursor::new(expected.join("\r\n")))).unwrap();
-        for line in &expected {
-            assert!(lines.advance().unwrap());
-            assert_eq!(lines.line(), line.as_bytes());
-        }
-        assert!(!lines.advance().unwrap());
-    }
-
-    #[test]
-    fn an_endless_line_is_refused() {
-        let mut lines = Lines::new(Box::new(b"a\nb\n".chain(std::io::repeat(b'c')))).unwrap();
-        assert!(lines.advance().unwrap() && lines.advance().unwrap());
-        let error = lines.advance().unwrap_err();
-        assert_eq!(error.to_string(), "line 3: longer than the limit of 16 MiB");
-    }
 }

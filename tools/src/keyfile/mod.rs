@@ -3,27 +3,31 @@
 //! A line that can't be read is an error that names the file, the line and the cause. Nothing is
 //! guessed in silence, because a misread key later reads as "not on the list".
 //!
-//! Bytes flow through `source` (decompress, decode), `lines`, `cells` and `file`. `detect` looks at
-//! the first lines to choose a `table` layout, and `doubts` questions it. Rows borrow from the
-//! reader, so reading allocates nothing.
+//! Bytes flow through `source` and `lines` to `file`. There a line is a text key, or the keys' type
+//! finds its keys (`list`), or it is a row of a `table` and is split into `cells`. `layout` chooses
+//! from the first lines, with `detect` for the separator and `text` for what is plainly not text.
 
 mod args;
 mod cells;
 mod detect;
-mod doubts;
 mod file;
+mod layout;
 mod lines;
+mod list;
 mod source;
 mod table;
+mod text;
 
 use std::collections::VecDeque;
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 pub use self::args::KeyFileArgs;
 use self::file::KeyFile;
+use self::lines::{Lines, Step};
 use crate::format::KeyFormat;
 use crate::output::note;
 use crate::progress::Progress;
@@ -37,6 +41,8 @@ pub struct Row<'a> {
     pub value: &'a [u8],
     /// The line as it stands in the file, without its line end.
     pub line: &'a [u8],
+    /// The number of that line, from 1.
+    pub line_number: u64,
 }
 
 /// Says why a key cannot be used, if it can't.
@@ -66,31 +72,20 @@ impl KeyReader {
         args: &KeyFileArgs,
         remembered: Option<KeyFormat>,
     ) -> Result<Self> {
-        let unopened: VecDeque<_> =
-            if paths.is_empty() { [PathBuf::from("-")].into() } else { paths.to_vec().into() };
-        if unopened.iter().filter(|path| source::is_stdin(path)).count() > 1 {
-            bail!("standard input can be read only once");
-        }
-        let sizes = unopened
-            .iter()
-            .map(|path| source::size_bytes(path).with_context(|| source::name(path)));
-        let total_bytes = sizes.collect::<Result<Vec<_>>>()?.into_iter().sum();
-        let progress = Progress::bytes("reading", total_bytes);
-        if unopened.iter().any(|path| source::is_stdin(path)) && std::io::stdin().is_terminal() {
+        let mut unopened = VecDeque::from(paths.to_vec());
+        unopened.resize(paths.len().max(1), "-".into());
+        let stdins = unopened.iter().filter(|path| source::is_stdin(path)).count();
+        ensure!(stdins <= 1, "standard input can be read only once");
+        let size = |path: &PathBuf| source::size_bytes(path).with_context(|| source::name(path));
+        let sizes = unopened.iter().map(size).collect::<Result<Vec<_>>>()?;
+        let progress = Progress::bytes("reading", sizes.into_iter().sum());
+        if stdins > 0 && std::io::stdin().is_terminal() {
             // It would draw over what the user types.
             progress.clear();
         }
-        let mut reader = Self {
-            args: args.clone(),
-            unopened,
-            file: None,
-            row_is_fresh: false,
-            format: remembered,
-            rule: None,
-            progress,
-        };
+        let (args, format, file, rule) = (args.clone(), remembered, None, None);
+        let mut reader = Self { args, unopened, file, row_is_fresh: false, format, rule, progress };
         reader.open_next_with_keys()?;
-        reader.row_is_fresh = true;
         Ok(reader)
     }
 
@@ -109,19 +104,16 @@ impl KeyReader {
         self.file.is_none()
     }
 
-    /// Whether the rows come with values.
-    pub fn has_values(&self) -> bool {
-        self.args.value_column.is_some()
+    /// Whether [`next_row`](Self::next_row) would have to wait for input.
+    pub fn is_paused(&mut self) -> Result<bool> {
+        self.advance(Some(Duration::ZERO))?;
+        Ok(!self.row_is_fresh)
     }
 
     /// The next row, or `None` after the last file's last.
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
-        if !std::mem::take(&mut self.row_is_fresh)
-            && let Some(file) = &mut self.file
-            && !file.advance().with_context(|| file.name.clone())?
-        {
-            self.open_next_with_keys()?;
-        }
+        self.advance(None)?;
+        self.row_is_fresh = false;
         let row = self.file.as_ref().map(KeyFile::row);
         if let (Some(row), Some(rule)) = (row, &self.rule) {
             rule(row.key).with_context(|| self.position())?;
@@ -131,9 +123,7 @@ impl KeyReader {
 
     /// The file and line of the last row, as context for an error that the row causes later on.
     pub fn position(&self) -> String {
-        self.file
-            .as_ref()
-            .map_or_else(String::new, |file| format!("{}: line {}", file.name, file.line_number))
+        self.file.iter().map(|file| format!("{}: line {}", file.name, file.line_number)).collect()
     }
 
     /// Takes the progress bar off the terminal, for a command that prints results there as it reads.
@@ -141,16 +131,28 @@ impl KeyReader {
         self.progress.clear();
     }
 
+    fn advance(&mut self, wait: Option<Duration>) -> Result<()> {
+        if let Some(file) = self.file.as_mut().filter(|_| !self.row_is_fresh) {
+            match file.advance(wait).with_context(|| file.name.clone())? {
+                Step::Moved => self.row_is_fresh = true,
+                Step::Paused => {}
+                Step::Ended => self.open_next_with_keys()?,
+            }
+        }
+        Ok(())
+    }
+
     fn open_next_with_keys(&mut self) -> Result<()> {
         self.file = None;
         while let Some(path) = self.unopened.pop_front() {
             let name = source::name(&path);
-            let mut file = KeyFile::open(&path, &self.args, self.format, &self.progress)
+            let mut file = source::open(&path, self.args.encoding, &self.progress)
+                .and_then(|input| KeyFile::new(&name, Lines::new(input)?, &self.args, self.format))
                 .context(name.clone())?;
-            if file.advance().context(name.clone())? {
-                let merged = file.format.merged_into(self.format);
-                self.format = Some(KeyFormat { key_length: file.format.key_length, ..merged });
-                self.file = Some(file);
+            if file.advance(None).context(name.clone())? == Step::Moved {
+                let (format, key_length) = (file.layout.format, file.layout.format.key_length);
+                self.format = Some(KeyFormat { key_length, ..format.merged_into(self.format) });
+                (self.file, self.row_is_fresh) = (Some(file), true);
                 return Ok(());
             }
             note(format_args!("{name}: no keys found"));
@@ -158,17 +160,4 @@ impl KeyReader {
         self.progress.clear();
         Ok(())
     }
-}
-
-/// Whether `text`, printed as it is, would be read back as the same key or value.
-///
-/// `in_table` says that it is a cell between tabs, and not a whole line.
-pub fn reads_back(text: &[u8], is_key: bool, in_table: bool) -> bool {
-    let breaks_line = text.iter().any(|byte| matches!(byte, b'\t' | b'\n' | b'\r' | 0));
-    let is_lost_in_table = text.trim_ascii().len() != text.len()
-        || text.starts_with(b"\"")
-        || (is_key && table::has_comment_mark(text));
-    let is_lost_as_key = text.is_empty() || text.starts_with(lines::BYTE_ORDER_MARK);
-    !(breaks_line || (in_table && is_lost_in_table) || (is_key && is_lost_as_key))
-        && str::from_utf8(text).is_ok()
 }

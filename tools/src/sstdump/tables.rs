@@ -133,7 +133,7 @@ impl TableArgs {
         for keyspace in inspect::list(folder).map(|listing| listing.keyspaces).unwrap_or_default() {
             for listed in &keyspace.tables {
                 let name = listed.path.file_name().unwrap_or_default();
-                sources.insert(name.to_owned(), self.listed(&keyspace, listed));
+                sources.insert(name.to_owned(), self.listed(folder, &keyspace, listed));
             }
         }
         sources
@@ -148,7 +148,7 @@ impl TableArgs {
         }
         for mut keyspace in listing.keyspaces {
             for listed in std::mem::take(&mut keyspace.tables) {
-                tables.add(self.listed(&keyspace, &listed), listed.table);
+                tables.add(self.listed(path, &keyspace, &listed), listed.table);
             }
             let format = self.format(&keyspace.config.metadata);
             let deletes = keyspace.range_deletes.into_iter();
@@ -170,8 +170,10 @@ impl TableArgs {
         }
     }
 
+    /// A table is named by the path that the user gave for its store.
     fn listed(
         &self,
+        store: &Path,
         keyspace: &inspect::KeyspaceListing,
         listed: &inspect::TableListing,
     ) -> Source {
@@ -183,7 +185,7 @@ impl TableArgs {
             }),
             format: self.format(&keyspace.config.metadata),
             base_seq: listed.base_seq,
-            ..self.unlisted(&listed.path)
+            ..self.unlisted(&store.join(listed.path.file_name().unwrap_or_default()))
         }
     }
 

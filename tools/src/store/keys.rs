@@ -1,4 +1,4 @@
-//! `skipstone check`, `get`, `put` and `delete`: the commands that name keys.
+//! `skipstone check`, `get` and `put`: the commands that name keys.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -18,7 +18,8 @@ use crate::output::{JsonFlag, Output, Status, note};
 const CHECK_EXAMPLES: &str = "\
 Examples:
   skipstone check seen suspects.txt --count
-  sha1sum * | skipstone check seen --key-column 1 --absent";
+  sha1sum * | skipstone check seen --absent
+  tail -f queries.log | skipstone check blocked --subdomains --json";
 
 #[derive(clap::Args)]
 #[command(after_help = CHECK_EXAMPLES)]
@@ -36,21 +37,23 @@ pub(crate) struct StoreCheckArgs {
     key_file: KeyFileArgs,
 }
 
-pub(crate) fn check(args: StoreCheckArgs, out: &mut Output) -> Result<Status> {
+pub(crate) fn check(mut args: StoreCheckArgs, out: &mut Output) -> Result<Status> {
     let opened = args.keyspace.open_to_read()?;
     let Opened { keyspace, .. } = &opened;
     if super::is_empty(keyspace)? {
         note("the keyspace holds no keys");
     }
-    let values = args.key_file.encodings.for_output(opened.remembered()).values.unwrap_or_default();
+    let format = args.key_file.encodings.for_output(opened.remembered());
+    let parents = opened.parent_lengths(format.keys, args.check.subdomains)?;
+    args.key_file.is_live = !args.check.count;
     let reader = opened.read_keys(args.file.as_slice(), &args.key_file)?;
     let mut ahead = ReadAhead::new(&args.keyspace.store.store, keyspace);
     if args.with_values {
-        check::check(reader, args.check, values, out, |keys| {
+        check::check(reader, args.check, format, parents, out, |keys| {
             Ok(ahead.note(keyspace.multi_get(keys)?))
         })
     } else {
-        check::check(reader, args.check, values, out, |keys| {
+        check::check(reader, args.check, format, parents, out, |keys| {
             Ok(ahead.note(keyspace.multi_contains(keys)?))
         })
     }
@@ -93,19 +96,31 @@ pub(crate) fn get(args: GetArgs, out: &mut Output) -> Result<Status> {
     let opened = args.key.keyspace.open_to_read()?;
     let (key, format) = args.key.decode(opened.remembered())?;
     let values = format.values.unwrap_or_default();
-    let explain = || crate::report::explain(&opened.keyspace, &key, format.keys);
+    let explain = |key| crate::report::explain(&opened.keyspace, key, format.keys);
+    let found = opened.longest_match(format.keys, &key);
+    let stored_key = found.iter().flatten().next().map_or(&key, |(key, _)| key).clone();
     if args.explain && !args.json.wanted {
-        writeln!(out, "{}", explain()?)?;
+        writeln!(out, "{}", explain(&stored_key)?)?;
     }
-    let value = opened.keyspace.get(&key)?;
+    let (mut value, mut expires_ms) = (found?.map(|(_, value)| value), None);
+    if args.json.wanted && value.is_some() {
+        // A scan gives the value and its expiry as of one moment.
+        let mut entry = opened.keyspace.range(&stored_key[..]..=&stored_key[..]);
+        value = entry.next().transpose()?.map(|(_, value)| value);
+        expires_ms = entry.expires_ms();
+    }
     if value.is_none() && format.is_digest(&key) {
         refuse_digests_among_text(opened.remembered())?;
     }
     if args.json.wanted {
         let value = value.as_ref().map(|value| values.json(value));
-        let mut report = json!({"key": format.keys.json(&key), "value": value});
+        let mut report =
+            json!({"key": format.keys.json(&key), "value": value, "expires_ms": expires_ms});
+        if stored_key != key {
+            report["match"] = format.keys.json(&stored_key);
+        }
         if args.explain {
-            report["explanation"] = serde_json::to_value(explain()?)?;
+            report["explanation"] = serde_json::to_value(explain(&stored_key)?)?;
         }
         out.json(&report)?;
     } else if let Some(value) = value.as_ref().filter(|value| !(args.explain && value.is_empty())) {
@@ -141,6 +156,7 @@ pub(crate) fn put(args: PutArgs) -> Result<Status> {
             refuse_digests_among_text(destination.remembered())?;
             format.key_length = Some(key.len());
         }
+        format.parent_lengths.note(format.keys, &key);
         let keyspace = destination.open(KeyspaceOptions::default(), Some(format))?;
         match args.ttl {
             Some(ttl) => keyspace.insert_with_ttl(key, value, ttl)?,
@@ -148,20 +164,4 @@ pub(crate) fn put(args: PutArgs) -> Result<Status> {
         }
         Ok(Status::Done)
     })
-}
-
-pub(crate) fn delete(args: KeyArgs) -> Result<Status> {
-    let opened = args.keyspace.open_to_change()?;
-    let (key, format) = args.decode(opened.remembered())?;
-    let was_there = opened.keyspace.contains_key(&key)?;
-    if was_there {
-        opened.keyspace.remove(&key)?;
-    } else {
-        if format.is_digest(&key) {
-            refuse_digests_among_text(opened.remembered())?;
-        }
-        note("there is no such key");
-    }
-    opened.db.close()?;
-    Ok(Status::found(was_there))
 }

@@ -3,6 +3,7 @@
 //! Reading commands open it read-only, so they run beside a writer and change nothing. Only
 //! commands that bring keys may create a store or a keyspace.
 
+pub mod delete;
 pub mod keys;
 pub mod load;
 pub mod maintain;
@@ -13,13 +14,15 @@ pub mod stats;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use skipstone::{Builder, Db, Keyspace, KeyspaceOptions};
+use anyhow::{Result, bail, ensure};
+use skipstone::{Builder, Db, Keyspace, KeyspaceOptions, Value};
 
 use crate::cleanup::Provisional;
 use crate::escape::quoted;
 use crate::format::KeyFormat;
+use crate::key_type::{KeyType, Lengths};
 use crate::keyfile::{KeyFileArgs, KeyReader};
+use crate::strings::Strings;
 
 /// Which store, and how much memory it may use.
 #[derive(clap::Args)]
@@ -117,6 +120,27 @@ impl Opened {
         KeyFormat::from_metadata(&self.keyspace.config().metadata)
     }
 
+    /// The lengths of the parents to look up with each key of the type `keys`.
+    fn parent_lengths(&self, keys: KeyType, subdomains: bool) -> Result<Lengths> {
+        ensure!(
+            !subdomains || keys == KeyType::Domain,
+            "--subdomains needs a list that was loaded with --keys domain, and these keys are {keys}"
+        );
+        Ok(match self.remembered() {
+            _ if !subdomains && keys != KeyType::Ip => Lengths::default(),
+            Some(format) => format.parent_lengths,
+            None => Lengths::ALL,
+        })
+    }
+
+    /// The longest of `key` and the blocks that hold it, of those that are stored.
+    fn longest_match(&self, keys: KeyType, key: &[u8]) -> Result<Option<(Vec<u8>, Value)>> {
+        let mut candidates = Strings::default();
+        self.parent_lengths(keys, false)?.candidates(keys, key, &mut candidates);
+        let values = self.keyspace.multi_get(&Vec::from_iter(candidates.iter()))?;
+        Ok(candidates.iter().zip(values).find_map(|(key, value)| Some((key.to_vec(), value?))))
+    }
+
     /// Opens keys to look up here. One that the keyspace would refuse is an error at its line.
     fn read_keys(&self, paths: &[PathBuf], args: &KeyFileArgs) -> Result<KeyReader> {
         let (routing, key_length) = (self.keyspace.routing(), self.keyspace.config().key_length);
@@ -161,6 +185,16 @@ impl Destination {
             }
         }
         Ok(self.db.keyspace_with(&self.name, options)?)
+    }
+
+    /// Changes the lengths that `keyspace` remembers, if it remembers a format.
+    fn set_parent_lengths(&self, keyspace: &Keyspace, parent_lengths: Lengths) -> Result<()> {
+        let old = KeyFormat::from_metadata(&keyspace.config().metadata);
+        if let Some(old) = old.filter(|old| old.parent_lengths != parent_lengths) {
+            let metadata = KeyFormat { parent_lengths, ..old }.to_metadata();
+            self.db.keyspace_with(&self.name, KeyspaceOptions::default().metadata(metadata))?;
+        }
+        Ok(())
     }
 }
 

@@ -11,7 +11,7 @@ use skipstone_shard::SCHEME_HELP;
 
 use super::KeyspaceArgs;
 use crate::cleanup::Provisional;
-use crate::format::{Encoding, KeyFormat};
+use crate::format::KeyFormat;
 use crate::output::{JsonFlag, Output, Status};
 use crate::progress::Progress;
 use crate::report::{plural, size};
@@ -197,11 +197,10 @@ pub(crate) fn import(
         if let Some((theirs, ours)) = format.zip(destination.remembered())
             && theirs.keys != ours.keys
         {
-            let name = |keys| if keys == Encoding::Hex { "hex" } else { "text" };
             bail!(
                 "the export's keys are {}, but the keys here were loaded as {}; import into another keyspace",
-                name(theirs.keys),
-                name(ours.keys)
+                theirs.keys,
+                ours.keys
             );
         }
         // A new keyspace takes the settings of the one that the keys come from.

@@ -11,8 +11,7 @@ use super::KeyspaceArgs;
 use crate::bounds::BoundsArgs;
 use crate::escape::quoted;
 use crate::format::{Encoding, EncodingArgs, KeyFormat};
-use crate::keyfile::reads_back;
-use crate::output::{Output, Status};
+use crate::output::{Output, Status, note};
 
 const EXAMPLES: &str = "\
 Each line is a key and, unless the keyspace is a list of keys alone, a tab and the value.
@@ -32,7 +31,7 @@ pub(crate) struct ScanArgs {
     /// Print only how many keys there are
     #[arg(long)]
     count: bool,
-    /// Print one JSON object a line
+    /// Print one JSON object a line, with each key's expiry
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -53,6 +52,7 @@ pub(crate) fn run(args: ScanArgs, out: &mut Output) -> Result<Status> {
         }
     };
     let (limit, mut count) = (args.bounds.limit.unwrap_or(u64::MAX), 0);
+    let mut any_expires = false;
     while count < limit
         && let Some((key, value)) = entries.next_ref().transpose()?
     {
@@ -61,10 +61,19 @@ pub(crate) fn run(args: ScanArgs, out: &mut Output) -> Result<Status> {
             continue;
         }
         if args.json {
-            out.json_line(&json!({"key": format.keys.json(key), "value": format.values.unwrap_or_default().json(value)}))?;
+            let (key, value) =
+                (format.keys.json(key), format.values.unwrap_or_default().json(value));
+            out.json_line(
+                &json!({"key": key, "value": value, "expires_ms": entries.expires_ms()}),
+            )?;
         } else {
             print_entry(key, value, format, out)?;
+            any_expires |= entries.expires_ms().is_some();
         }
+    }
+    if any_expires {
+        out.flush()?;
+        note("some of these keys expire, which only --json shows; loaded back, they need --ttl");
     }
     if args.count {
         writeln!(out, "{count}")?;
@@ -75,7 +84,7 @@ pub(crate) fn run(args: ScanArgs, out: &mut Output) -> Result<Status> {
 fn print_entry(key: &[u8], value: &[u8], format: KeyFormat, out: &mut Output) -> Result<()> {
     let values = format.values.or((!value.is_empty()).then_some(Encoding::Text));
     if !out.is_terminal() {
-        if format.keys == Encoding::Text && !reads_back(key, true, values.is_some()) {
+        if format.keys != Encoding::Hex && !reads_back(key, true, values.is_some()) {
             bail!("the key {} would not load back as text; say --keys hex", quoted(key));
         }
         if values == Some(Encoding::Text) && !reads_back(value, false, true) {
@@ -92,4 +101,17 @@ fn print_entry(key: &[u8], value: &[u8], format: KeyFormat, out: &mut Output) ->
         out.bytes(value, encoding)?;
     }
     Ok(out.write_all(b"\n")?)
+}
+
+/// Whether `text`, printed as it is, would be read back as the same key or value.
+///
+/// `in_table` says that it is a cell between tabs, and not a whole line.
+fn reads_back(text: &[u8], is_key: bool, in_table: bool) -> bool {
+    let breaks_line = text.iter().any(|byte| matches!(byte, b'\t' | b'\n' | b'\r' | 0));
+    let is_lost_in_table = text.trim_ascii().len() != text.len()
+        || text.starts_with(b"\"")
+        || (is_key && matches!(text, [b'#' | b';', ..]));
+    let is_lost_as_key = text.is_empty() || text.starts_with("\u{feff}".as_bytes());
+    !(breaks_line || (in_table && is_lost_in_table) || (is_key && is_lost_as_key))
+        && str::from_utf8(text).is_ok()
 }

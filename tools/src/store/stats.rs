@@ -12,6 +12,7 @@ use crate::escape::harmless;
 use crate::keyfile::KeyFileArgs;
 use crate::output::{JsonFlag, Output, Status};
 use crate::report::{Columns, bar, blank, count, percent, plural, ratio, size};
+use crate::strings::Strings;
 
 /// Counts that live in the process that did the work, so that this one knows only its own.
 const LOOKUP_COUNTS: [&str; 5] =
@@ -38,8 +39,12 @@ pub(crate) fn run(args: StatsArgs, out: &mut Output) -> Result<Status> {
     let opened = args.keyspace.open_to_read()?;
     if args.lookups.is_some() {
         let mut reader = opened.read_keys(args.lookups.as_slice(), &args.key_file)?;
+        let keys = reader.format().unwrap_or_default().keys;
+        let (parents, mut asked) = (opened.parent_lengths(keys, false)?, Strings::default());
         while let Some(row) = reader.next_row()? {
-            opened.keyspace.contains_key(row.key)?;
+            asked.clear();
+            parents.candidates(keys, row.key, &mut asked);
+            asked.iter().try_for_each(|key| opened.keyspace.contains_key(key).map(drop))?;
         }
     }
     let (mut stats, routing) = (opened.keyspace.stats(), opened.keyspace.routing());

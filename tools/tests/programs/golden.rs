@@ -59,4 +59,4 @@ macro_rules! transcripts {
     )*};
 }
 
-transcripts!(hash_list, text_keys, upkeep, sharding, sstdump, filter);
+transcripts!(hash_list, text_keys, typed_keys, upkeep, sharding, sstdump, filter);

@@ -1,6 +1,6 @@
 //! The figures that `sstdump` and `stats` give, on whole stores, live ones and damaged ones.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use skipstone::{Db, ManualClock};
 
@@ -177,4 +177,44 @@ fn stats_gives_null_for_the_counts_of_another_process() {
     assert_eq!(replayed["partitions"][0]["levels"][0]["seeks"], 7);
     assert_eq!((&replayed["entries"], &replayed["memtable_entries"]), (&100.into(), &1.into()));
     assert!(replayed["writes"].is_null());
+}
+
+#[test]
+fn json_shows_when_each_key_expires() {
+    let sandbox = Sandbox::new();
+    let now_ms = || UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let before = now_ms();
+    sandbox.stdout("echo a | skipstone load store --ttl 1h && skipstone put store b x --ttl 2h");
+    sandbox.stdout("skipstone put store c x");
+    let scanned = sandbox.stdout("skipstone scan store --json");
+    assert_eq!(scanned.lines().count(), 3);
+    for (line, (key, hours)) in scanned.lines().zip([("a", Some(1)), ("b", Some(2)), ("c", None)]) {
+        let scanned: serde_json::Value = serde_json::from_str(line).unwrap();
+        assert_eq!(scanned, sandbox.json(&format!("skipstone get store {key} --json")));
+        let written =
+            hours.map(|hours| scanned["expires_ms"].as_u64().unwrap() - hours * 3_600_000);
+        assert!(written.is_none_or(|at| (before..=now_ms() + 1).contains(&at)), "{line}");
+        assert_eq!(scanned["expires_ms"].is_null(), hours.is_none());
+    }
+    assert!(sandbox.stdout("skipstone scan store 2>&1").contains("some of these keys expire"));
+}
+
+#[test]
+fn a_damaged_table_is_never_a_count() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 20000 > keys && skipstone load store keys");
+    flip_byte(&sandbox.tables("store")[0], 10_000);
+    for command in [
+        "scan store --count",
+        "check store keys --count",
+        "check store keys --absent --count",
+        "stats store --lookups keys",
+        "delete store --file keys",
+        "export store parcel --slots 0-99",
+        "compact store",
+    ] {
+        let ran = sandbox.shell(&format!("skipstone {command}"));
+        assert_eq!((ran.status.code(), &ran.stdout[..]), (Some(2), &b""[..]), "{command}");
+        assert!(String::from_utf8_lossy(&ran.stderr).contains("is damaged"), "{command}");
+    }
 }

@@ -91,6 +91,10 @@ fn every_shape_gives_the_same_digests() {
             "sep=;\nSHA1;;\n;;\nFile; Sha1 ;kB\nx;<a>;1,5\n;;\ny;<b>;2,5\n;<c>;\n",
         ),
         ("--key-column sha1", "#|sha1\n1|<a>\n2|<b>\n#|sha1\n3|<c>\n"),
+        ("", "<a>  x, y.txt\n\\<b>  a\\nb\n<c> *<c>.bin\n"),
+        ("", "SHA1 (a b) = <a>\nSHA1 (c)= <b>\n#<a>\nsha1:<C>\n"),
+        ("", "{\"id\": 7, \"sha1\": \"<a>\"}\n{\"sha1\":\"<b>\"}\n{\"sha1\":\"<c>\"}\n"),
+        ("", "Name;SHA-1;;\n;;;\nx;<a>;;\ny;<b>;;\nz;<c>;;\n"),
         ("--key-column 2 --separator =", "x=<a>\ny=<b>\nz=<c>\n"),
     ] {
         assert_holds_the_digests("keys", fill_in(template).as_bytes(), flags);
@@ -115,7 +119,7 @@ fn encoded_and_compressed_files_give_the_same_digests() {
     };
     let two_members = [gzip(&text[..50]), gzip(&text[50..])].concat();
     let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
-    for (name, whole) in [("keys.GZ", two_members), ("keys.zst", zstd)] {
+    for (name, whole) in [("keys.gz", two_members), ("misnamed.txt", zstd)] {
         assert_holds_the_digests(name, &whole, "");
         assert!(
             read(name, &whole[..whole.len() - 3], "--keys hex").is_err(),
@@ -171,14 +175,14 @@ fn what_might_be_misread_is_refused_with_its_cause() {
     for (flags, template, cause) in [
         ("", "# Banner\n<a>\n<b>\n", "look like SHA-1 digests; say --keys hex"),
         ("--key-column 2", "x,<a>\ny,<b>\n", "look like SHA-1 digests"),
-        ("", "<a>:1\n<b>:2\n", "--keys hex --key-column 1"),
+        ("", "<a>:1\n<b>:2\n", "hold digests; say --keys hex"),
         ("", "a\t1\nb\t2\n", "looks like a table"),
         ("", "name,age\n\"Lee, Ada\",3\n", "looks like a table"),
         ("", "Title\na|1\nb|2\nc|3\n", "looks like a table"),
         ("", &three_kinds, "digests; say --keys hex"),
         ("--keys hex", &three_kinds, "say --any-length"),
-        ("--keys hex --key-column 1", "AA:BB:CC:FF,ada\n", "':' between the digits of one key"),
-        ("--keys hex --key-column 1", "86f7 e437 faa5\n", "spaces between the digits of one key"),
+        ("--keys hex --key-column 1", "AA:BB:CC:FF,ada\n", "':' between its digits"),
+        ("--keys hex --key-column 1", "86f7 e437 faa5\n", "spaces between its digits"),
         ("--keys hex --key-column 1", "<a>,1\n<b>,2\r<c>,3\n", "line 2: the file mixes CR and LF"),
         ("--keys hex --key-column 1", "<a>,1\r<b>,2\n<c>,3\r", "line 2: the file mixes CR and LF"),
         ("--keys hex", "<a>\n# Next\r<b>\n<c>\n", "line 2: the file mixes CR and LF"),
@@ -193,7 +197,40 @@ fn what_might_be_misread_is_refused_with_its_cause() {
             "86f7\n<b>\n<c>\n",
             "line 1: this key has 4 hex digits, but the others have 40",
         ),
-        ("--keys hex", "<a>,1\n", "--key-column"),
+        ("--keys hex", "<a>,<b>\n", "more than one digest; if the file has columns"),
+        ("--keys hex", "x,<a>\n#1 hit,<b>\n", "line 2: '#1 hit,"),
+        ("", "SHA1 (x) = <a>\n", "hold digests; say --keys hex"),
+        ("", "{\"name\": \"ada\"}\n", "JSON"),
+        ("", "\"ada\"\n\"bob\"\n", "looks like a table"),
+        ("", "     12 ada\n      3 bob\n", "looks like a table"),
+        ("", "! Title\n||a.example^\n", "say --keys domain"),
+        ("", "192.0.2.1\n192.0.2.64/26\n", "line 2: '192.0.2.64/26' is a CIDR block"),
+        ("", "0123456789ABCDEF0123456789ABCDEF012:7\n", "5 digits of a digest are missing"),
+        ("--keys hex", "0123456789ABCDEF0123456789ABCDEF012:7\n", "5 digits of a digest"),
+        ("--key-column 2", " 9 red\n 8 dark red\n 7 blue\n", "line 2: the key may have spaces"),
+        ("--key-column 2", " 9 red\n 8 \"red\"\n", "say --key-column 2-"),
+        ("--key-column 1", "a\nb;2\nc\n", "line 2: this line may have ';' between columns"),
+        ("--key-column 1", "host,hits\na,1\n", "may be a header; say --key-column 'host'"),
+        ("--key-column pin", "pin\n12\npin,3\n", "line 3: this line may have ','"),
+        ("--keys hex --value-column 2", "<a>:x\n<b>:y:z\n<c>:w\n", "say --value-column 2-"),
+        ("--keys domain --key-column name", "name,n\na.example,1\nSum,1\n", "line 3: 'Sum' is not"),
+        ("--keys domain --key-column 2", "::1 a.example b.example\n", "several names"),
+        ("--keys domain", "a..example\nb.example\n", "line 1"),
+        ("--keys domain", "a.example;b.example\n", "choose one with --key-column"),
+        (
+            "--keys domain",
+            "||a.example^\nb.example##.banner\n",
+            "line 2: 'b.example##.banner' is an",
+        ),
+        ("--keys domain", "@@||a.example^\n", "does not block a whole name"),
+        ("--keys domain", "||a.example^$script\n", "does not block a whole name"),
+        ("--keys domain", "||a.example/ads^\n", "is not a domain name"),
+        ("--keys ip", "192.0.2.300\n192.0.2.1\n", "line 1"),
+        ("--keys ip", "192.0.2.0 255.255.255.0\n", "is not an IP address"),
+        ("--keys ip", "0.0.0.0 a.example\n", "is not an IP address"),
+        ("--keys email --key-column 2", "Ada Lee ada@a.example\n", "'Lee' is not an e-mail"),
+        ("", "PK\u{3}\u{4}....", "a zip archive"),
+        ("", "BZh91AY&SY....", "bzip2 -dc FILE | skipstone"),
         ("--keys hex --key-column 2", "x,<a>\ny,\n", "line 2: the key's cell, column 2, is empty"),
         ("--keys hex --key-column 3", "x,<a>\n", "line 1: there is no column 3"),
         (
@@ -202,7 +239,7 @@ fn what_might_be_misread_is_refused_with_its_cause() {
             "line 1: a quote is opened",
         ),
         ("--keys hex --key-column md5", "name,sha1\nx,<a>\n", "no header names a column 'md5'"),
-        ("--keys hex --key-column h", "h,h\n<a>,<b>\n", "columns 1 and 2 are both named 'h'"),
+        ("--keys hex --key-column h", "h,h\n<a>,<b>\n", "several columns are named 'h'"),
         (
             "--keys hex --key-column h",
             "<a>,1\nh,n\n<b>,2\n",
@@ -254,4 +291,71 @@ fn hex_keys_that_are_not_digests_may_differ_in_length() {
             .len(),
         3
     );
+}
+
+#[test]
+fn typed_lists_give_their_keys_in_one_spelling() {
+    let domains = "a.example b.example c.example";
+    for (flags, contents, expected) in [
+        ("--keys domain", "Blocked names\nA.example.\n\"b.example\"\nc.example ; new\n", domains),
+        (
+            "--keys domain",
+            "::1 localhost ip6-localhost\nfe80::1%lo0 localhost\n0.0.0.0 0.0.0.0\n\
+             0.0.0.0\ta.example b.example#two\n#0.0.0.0\tgone.example\n127.0.0.1 c.example ## end\n",
+            domains,
+        ),
+        ("--keys domain", "[Adblock]\n! a, b\n||a.example^\n||b.example^$all\nc.example", domains),
+        (
+            "--keys domain --key-column 2",
+            "#1 x.example\n1 a.example\n2 b.example\n3 c.example",
+            domains,
+        ),
+        ("--keys ip", "; Top\n10.0.0.0/8 ; x\n::FFFF:a00:1#y\n0:0::1\n", "10.0.0.0/8 10.0.0.1 ::1"),
+        ("--keys ip --key-column 2", "seen,address\n1:2,::1\n3:4,10.0.0.1\n", "::1 10.0.0.1"),
+        ("--keys email", "\u{200b}A@b.example\u{a0}\nC <c@d.example>\n", "a@b.example c@d.example"),
+        (
+            "--key-column mail",
+            "who\tmail\tnote\nA B\ta@b.example\nC D\tc@d.example\n",
+            "a@b.example c@d.example",
+        ),
+        ("--key-column 2-", "  9 \"a\"\n 10 b c\n", "\"a\" b c"),
+        ("--key-column 1 --separator ;", "a\nb;2\nc\n", "a b c"),
+    ] {
+        let pairs = read("keys", contents.as_bytes(), flags).unwrap();
+        let keys: Vec<_> = pairs.iter().map(|(key, _)| str::from_utf8(key).unwrap()).collect();
+        assert_eq!(keys.join(" "), expected, "{contents}");
+    }
+}
+
+#[test]
+fn values_with_separators_in_them_are_whole() {
+    for (flags, template, values) in [
+        (
+            "--key-column sha1 --value-column filename",
+            "%%%% HASHDEEP-1.0\n%%%% size,sha1,filename\n## $\n1,<a>,x, y\n2,<b>,\"z\n",
+            ["x, y", "\"z"],
+        ),
+        ("--value-column 2-", "<a>:x:y\n<b>: z\n", ["x:y", " z"]),
+        ("--value-column 3", "<a>:1:x\n<a>:1:x\n<b>:*:y:73\n", ["x", "y"]),
+    ] {
+        let mut pairs =
+            read("keys", fill_in(template).as_bytes(), &format!("--keys hex {flags}")).unwrap();
+        pairs.dedup();
+        assert_eq!(Vec::from_iter(pairs.iter().map(|it| &it.1[..])), values.map(str::as_bytes));
+    }
+}
+
+#[test]
+fn long_files_and_lines_are_read_whole_up_to_the_limit() {
+    let lines: Vec<_> = (1..3000).map(|number| "x".repeat(1 + number % 701)).collect();
+    let pairs = read("keys", lines.join("\r\n").as_bytes(), "").unwrap();
+    assert!(pairs.iter().map(|(key, _)| &key[..]).eq(lines.iter().map(String::as_bytes)));
+
+    let row = |bytes| format!("k\t{}\n", "v".repeat(bytes));
+    assert_eq!(
+        read("keys", row(1 << 20).as_bytes(), "--value-column 2").unwrap()[0].1.len(),
+        1 << 20
+    );
+    let error = read("keys", (row(1) + &row(17 << 20)).as_bytes(), "--value-column 2").unwrap_err();
+    assert!(error.ends_with("line 2: longer than the limit of 16 MiB"), "{error}");
 }

@@ -9,6 +9,7 @@ mod key_files;
 mod manners;
 #[cfg(target_os = "linux")]
 mod manual;
+mod pipes;
 mod round_trip;
 mod seeks;
 mod support;

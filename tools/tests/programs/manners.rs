@@ -100,3 +100,30 @@ fn an_address_says_how_to_get_the_network_clients() {
     assert_eq!(ran.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&ran.stderr).contains("--features network"));
 }
+
+#[test]
+fn the_folder_of_another_engine_is_refused_and_left_as_it_is() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 9 | skipstone load own && skipstone export own parcel --slots 0-16383");
+    for (engine, files) in [
+        ("LevelDB", "CURRENT LOCK LOG MANIFEST-000002 000003.log 000005.ldb"),
+        ("RocksDB", "CURRENT IDENTITY LOCK MANIFEST-000005 OPTIONS-000007 000004.log 000008.sst"),
+        ("LMDB", "data.mdb lock.mdb"),
+    ] {
+        sandbox.stdout(&format!(
+            "mkdir theirs; for file in {files}; do echo $file > theirs/$file; done"
+        ));
+        let listing = || sandbox.stdout("ls -A theirs; cat theirs/*");
+        let before = listing();
+        for command in ["load theirs", "put theirs k v", "import theirs parcel", "compact theirs"] {
+            let ran = sandbox.shell(&format!("echo key | skipstone {command}"));
+            let message = String::from_utf8_lossy(&ran.stderr);
+            assert!(
+                ran.status.code() == Some(2) && message.contains(engine),
+                "{command}: {message}"
+            );
+            assert_eq!(listing(), before, "{command}");
+        }
+        sandbox.stdout("rm -r theirs");
+    }
+}

@@ -9,8 +9,15 @@ use std::path::Path;
 use crate::support::Sandbox;
 
 /// Parts of the commands whose output must be just what the page shows.
-const SAME_EVERYWHERE: [&str; 5] =
-    [" slot ", " size ", "--absent --count", "get known 0cc", " backup "];
+const SAME_EVERYWHERE: [&str; 7] = [
+    " slot ",
+    " size ",
+    "--absent --count",
+    "get known 0cc",
+    " backup ",
+    "check blocked",
+    "check networks",
+];
 
 /// Each command with what the page shows after it.
 fn examples(page: &str) -> impl Iterator<Item = (&str, &str)> {

@@ -51,6 +51,7 @@ fn awkward_keys_and_values_load_back() {
         let scan = sandbox.shell(&format!("skipstone scan old {flags} > dump"));
         if scan.status.success() {
             as_text += 1;
+            flags += " --keys text";
         } else {
             assert!(String::from_utf8_lossy(&scan.stderr).ends_with(" hex\n"), "{scan:?}");
             flags += " --keys hex --values hex";
