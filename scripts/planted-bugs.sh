@@ -93,7 +93,9 @@ plant "an older manifest is believed" damage::an_older src/engine/unlisted.rs '(
 
 # A store's identity.
 plant "the store goes by its path" $cuts src/fs/directory.rs 'held.unwrap_or_else(|| fs.clone())' 'fs.clone()'
-plant "a copy keeps its original's ID" identity src/manifest/writer.rs '.filter(|_| is_at_home)' ''
+plant "a copy keeps its original's ID" identity src/manifest/writer.rs 'if is_copy {' 'if false {'
+plant "a copy takes its new ID before its manifest is whole" crashes::the_first src/manifest/writer.rs \
+    '= &stored.unconfirmed_copy {' '= stored.unconfirmed_copy.as_ref().filter(|_| !is_copy) {'
 plant "a reader follows any store" identity src/engine/follow.rs 'self.store_id == before.store_id' 'true'
 plant "another store's files are garbage" identity src/engine/unlisted.rs 'is_ours.then_some(path)' 'Some(path)'
 plant "a writer edits a manifest that was replaced" identity src/store/publish.rs \

@@ -83,7 +83,7 @@ fn store() -> (Arc<Writer>, Arc<KeyspaceState>) {
     let (access, budget) = (Access::new(directory.fs().clone()), Budget::new(Some(1 << 20), None));
     let store = Store::new(directory, access, budget.unwrap(), Arc::new(ManualClock::default()));
     let nothing = store.edit_between(&Catalog::default(), &Catalog::default());
-    let manifest = ManifestWriter::create(&store.directory, StoreId::new(), &nothing);
+    let manifest = ManifestWriter::create(&store.directory, StoreId::new(), &nothing, 0);
     store.start_publishing(manifest.unwrap());
     let layout = Layout::empty("k".into(), Default::default(), Default::default());
     let create = |catalog: &mut Catalog| {

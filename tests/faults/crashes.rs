@@ -74,13 +74,27 @@ fn files_to_copy() -> [Files; 2] {
 fn check_first_opening_of_copy(files: &Files, cuts_in_a_row: usize) {
     let mut opening = FirstOpening::of(files);
     assert_eq!(opening.expected.entries.len(), 2);
-    assert!(opening.under_power_cuts(cuts_in_a_row) > 10);
+    assert!(opening.under_power_cuts(cuts_in_a_row) > 3, "three files are replaced in turn");
     assert!(opening.under_failing_calls() > 20);
 }
 
 #[test]
 fn the_first_opening_of_a_copy_can_stop_anywhere() {
     files_to_copy().iter().for_each(|files| check_first_opening_of_copy(files, 1));
+}
+
+#[test]
+fn the_first_opening_of_a_copy_can_stop_twice() {
+    check_first_opening_of_copy(&files_to_copy()[1], 2);
+}
+
+#[test]
+fn the_first_opening_of_a_copy_that_lacks_a_file_of_its_manifest_can_stop_anywhere() {
+    for name in ["MANIFEST", "MANIFEST.a", "MANIFEST.b"] {
+        let [_, mut files] = files_to_copy();
+        files.remove(&Path::new(PATH).join(name)).unwrap();
+        check_first_opening_of_copy(&files, 1);
+    }
 }
 
 #[test]

@@ -15,6 +15,8 @@ use crate::support::builder;
 #[derive(Default)]
 pub struct Calendar {
     pub clock: ManualClock,
+    /// The latest time that the clock has shown.
+    pub latest: Duration,
     /// By value, since no two values are the same.
     leases: HashMap<String, Lease>,
     /// How many values have lapsed, and the keyspaces and keys that they were written to.
@@ -47,6 +49,7 @@ impl Calendar {
 
     pub fn set(&mut self, time: Duration) {
         self.clock.set(time);
+        self.latest = self.latest.max(time);
         for lease in self.leases.values_mut() {
             if !lease.has_lapsed && lease.expires_ms <= self.clock.now_ms() {
                 lease.has_lapsed = true;

@@ -70,14 +70,24 @@ impl Simulation {
         self.set_clock(self.calendar.now() + hours * HOUR);
     }
 
-    /// Steps back by an hour, by a year or to 1970.
+    /// Steps back by an hour or by a year.
     pub(super) fn step_clock_back(&mut self) {
-        let hours = [1, 24 * 365, u32::MAX][self.workload_rng.usize(..3)];
-        self.set_clock(self.calendar.now().saturating_sub(hours * HOUR));
+        let hours = [1, 24 * 365][self.workload_rng.usize(..2)];
+        self.set_clock(self.calendar.now() - hours * HOUR);
         self.commit();
         // A merge that began before the step may still drop a value that has returned, which would
         // make an export stale. Reopening ends it.
         self.reopen();
+    }
+
+    /// The clock loses its date for a while. The store then goes by some date that it has seen, so
+    /// whatever would outlive the latest of those must stay.
+    pub(super) fn start_in_1970(&mut self) {
+        self.set_clock(self.calendar.latest);
+        self.set_clock(Duration::ZERO);
+        self.reopen();
+        self.keep(|db| db.keyspace("a")?.compact());
+        self.set_clock(self.calendar.latest);
     }
 
     fn set_clock(&mut self, time: Duration) {

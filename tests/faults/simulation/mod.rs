@@ -88,7 +88,7 @@ impl Simulation {
         if plan.has_mishaps {
             add_stranger(&simulation.disk);
         }
-        simulation.calendar.set(50 * 365 * 24 * HOUR);
+        simulation.calendar.set(60 * 365 * 24 * HOUR);
         simulation.restart(None);
         simulation.work(rounds);
         simulation.close();

@@ -32,11 +32,12 @@ impl Simulation {
     ];
     const OTHER_CALLS: [fn(&mut Self); 4] =
         [|this| this.keep(Db::sync), Self::insert_if_absent, Self::drop_keyspace, Self::reopen];
-    const MISHAPS: [fn(&mut Self); 5] = [
+    const MISHAPS: [fn(&mut Self); 6] = [
         Self::swap_directories,
         Self::step_clock_forward,
         Self::step_clock_forward,
         Self::step_clock_back,
+        Self::start_in_1970,
         Self::run_out_of_descriptors,
     ];
 
