@@ -60,6 +60,8 @@ pub(crate) struct PartitionCounts {
     pub seeks: Count,
     pub false_seeks: Count,
     pub seeks_saved: Count,
+    pub scan_seeks: Count,
+    pub scan_seeks_saved: Count,
     pub tables_skipped_by_prefix: Count,
     pub memtable_hits: HitPredictor,
     pub table_hits: HitPredictor,
@@ -71,4 +73,6 @@ pub(crate) struct RunCounts {
     pub seeks: Count,
     pub false_seeks: Count,
     pub seeks_saved: Count,
+    /// Roughly how many nanoseconds scans have spent on seeking into it.
+    pub scan_cost: Count,
 }

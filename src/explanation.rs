@@ -1,4 +1,4 @@
-//! What `explain` returns: one lookup, told table by table.
+//! What `explain` and `explain_range` return: one lookup or scan, told table by table.
 
 use std::fmt;
 
@@ -83,6 +83,93 @@ pub enum Verdict {
     NotAsked,
 }
 
+/// Which tables a scan of one range seeks into. Its [`Display`](fmt::Display) form is for people.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct RangeExplanation {
+    /// The range's first possible key, with anything but printable ASCII escaped.
+    pub low: String,
+    /// The first key past the range, if there is one, escaped likewise.
+    pub high: Option<String>,
+    /// The runs of the partitions that may hold its keys, newest first in each.
+    pub runs: Vec<RunVerdict>,
+    /// How many of those the scan seeks into.
+    pub seeks: u64,
+}
+
+/// One run's part in a scan.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct RunVerdict {
+    /// Its partition.
+    pub partition: usize,
+    /// Its place in the partition, from 0 for the newest.
+    pub level: usize,
+    /// The names of its tables whose key range meets the scan's.
+    pub files: Vec<String>,
+    /// What the scan does with them.
+    pub verdict: RangeVerdict,
+}
+
+/// What a scan does with a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum RangeVerdict {
+    /// No table's key range meets the scan's.
+    OutOfRange,
+    /// A prefix filter said no to the prefix that the bounds share.
+    SkippedByPrefixFilter,
+    /// A range filter said no.
+    SkippedByRangeFilter,
+    /// A range filter said "maybe", so the scan seeks.
+    MaybeByRangeFilter,
+    /// The scan seeks, with no range filter asked.
+    Seek,
+}
+
+impl RangeVerdict {
+    /// Whether the scan seeks into the run.
+    #[inline]
+    pub fn is_seek(self) -> bool {
+        matches!(self, Self::MaybeByRangeFilter | Self::Seek)
+    }
+}
+
+fn plural(count: u64) -> &'static str {
+    if count == 1 { "" } else { "s" }
+}
+
+impl fmt::Display for RunVerdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partition {} level {:<2} ", self.partition, self.level)?;
+        match &self.files[..] {
+            [] => {}
+            [file] => write!(f, "{file}  ")?,
+            [first, .., last] => write!(f, "{first} to {last}  ")?,
+        }
+        f.write_str(match self.verdict {
+            RangeVerdict::OutOfRange => "outside its key range, skipped",
+            RangeVerdict::SkippedByPrefixFilter => "prefix filter: no, skipped",
+            RangeVerdict::SkippedByRangeFilter => "range filter: no, skipped",
+            RangeVerdict::MaybeByRangeFilter => "range filter: maybe, seek",
+            RangeVerdict::Seek => "seek",
+        })
+    }
+}
+
+impl fmt::Display for RangeExplanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "keys from \"{}\"", self.low)?;
+        self.high.as_ref().map_or(Ok(()), |high| write!(f, " to before \"{high}\""))?;
+        self.runs.iter().try_for_each(|run| write!(f, "\n  {run}"))?;
+        let (seeks, runs) = (self.seeks, self.runs.len() as u64);
+        write!(f, "\n{seeks} seek{} among {runs} run{}", plural(seeks), plural(runs))
+    }
+}
+
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -119,7 +206,6 @@ impl fmt::Display for Explanation {
         writeln!(f, "partition {}", self.partition)?;
         writeln!(f, "  memtable             {}", self.memtable.unwrap_or(Outcome::Absent))?;
         self.tables.iter().try_for_each(|table| writeln!(f, "  {table}"))?;
-        let plural = |count| if count == 1 { "" } else { "s" };
         let tables = self.tables.len() as u64;
         write!(
             f,

@@ -121,7 +121,7 @@ pub(crate) fn verify_with(path: &Path, access: Access) -> Result<Verification> {
     };
     let check_logs = |stored: &StoredManifest| {
         found.problems.clone_from(&stored.problems);
-        replay_logs(&files.directory, &stored.manifest, 0)
+        replay_logs(&files.directory, &stored.manifest, |used_bytes| used_bytes)
     };
     let log_problem = beside_writer(&files.directory, check_logs).err();
     found.problems.extend(log_problem);

@@ -1,13 +1,11 @@
-//! Ranges of keys, and sorting and searching keys by their heads.
-//!
-//! A key's *head* is the eight bytes after the prefix that all keys in question share, held as an
-//! integer. Most comparisons end there (see [`skipstone_sstable::key`]).
+//! Keys, and ranges of them.
 
-use std::ops::Bound;
+use std::ops::{Bound, DerefMut};
 
-use skipstone_filter::memory::prefetch;
+use skipstone_sstable::Direction;
 use skipstone_sstable::codec::{Decoder, put_bytes};
-use skipstone_sstable::key::{head, shared_len};
+use skipstone_sstable::key::{is_less, shared_len};
+use smallvec::SmallVec;
 
 use crate::arguments::KeyBounds;
 
@@ -16,49 +14,133 @@ pub(crate) fn next_key(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
 }
 
-/// The keys from `low` up to but not including `high`. The default is every key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct KeyRange {
-    pub low: Vec<u8>,
-    pub high: Option<Vec<u8>>,
+/// Whether a scan in `direction` meets `key` before the place that a seek to `end` finds. With no
+/// `end`, every key is before it.
+#[inline(always)]
+pub(crate) fn is_before(key: &[u8], end: Option<&[u8]>, direction: Direction) -> bool {
+    end.is_none_or(|end| is_less(key, end) == (direction == Direction::Forward))
 }
 
-impl KeyRange {
+/// A key that needs no allocation unless it is long.
+pub(crate) type InlineKey = SmallVec<[u8; 64]>;
+
+/// The keys from `low` up to but not including `high`. The default is every key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Bounds<K> {
+    pub low: K,
+    pub high: Option<K>,
+}
+
+/// A range to keep.
+pub(crate) type KeyRange = Bounds<Vec<u8>>;
+/// A range that is quick to make, for a scan.
+pub(crate) type ScanRange = Bounds<InlineKey>;
+
+impl From<KeyRange> for ScanRange {
+    fn from(KeyRange { low, high }: KeyRange) -> Self {
+        Self { low: low.into(), high: high.map(Into::into) }
+    }
+}
+
+impl From<ScanRange> for KeyRange {
+    fn from(ScanRange { low, high }: ScanRange) -> Self {
+        Self { low: low.into_vec(), high: high.map(SmallVec::into_vec) }
+    }
+}
+
+/// What a range can hold its keys in.
+pub(crate) trait KeyBuffer: DerefMut<Target = [u8]> + Extend<u8> {
+    fn copied(key: &[u8]) -> Self;
+}
+
+impl KeyBuffer for Vec<u8> {
+    fn copied(key: &[u8]) -> Self {
+        key.to_vec()
+    }
+}
+
+impl KeyBuffer for InlineKey {
+    #[inline]
+    fn copied(key: &[u8]) -> Self {
+        Self::from_slice(key)
+    }
+}
+
+impl<K: KeyBuffer> Bounds<K> {
+    #[inline]
     pub fn new(bounds: impl KeyBounds) -> Self {
+        let above = |key| {
+            let mut above = K::copied(key);
+            above.extend([0]);
+            above
+        };
         let (start, end) = bounds.key_bounds();
         let low = match start {
-            Bound::Included(key) => key.to_vec(),
-            Bound::Excluded(key) => next_key(key),
-            Bound::Unbounded => Vec::new(),
+            Bound::Included(key) => K::copied(key),
+            Bound::Excluded(key) => above(key),
+            Bound::Unbounded => K::copied(&[]),
         };
         let high = match end {
-            Bound::Included(key) => Some(next_key(key)),
-            Bound::Excluded(key) => Some(key.to_vec()),
+            Bound::Included(key) => Some(above(key)),
+            Bound::Excluded(key) => Some(K::copied(key)),
             Bound::Unbounded => None,
         };
         Self { low, high }
     }
 
     pub fn prefix(prefix: &[u8]) -> Self {
-        let last_to_raise = prefix.iter().rposition(|&byte| byte < 0xff);
-        let high = last_to_raise.map(|at| [&prefix[..at], &[prefix[at] + 1]].concat());
-        Self { low: prefix.to_vec(), high }
+        let high = prefix.iter().rposition(|&byte| byte < 0xff).map(|last| {
+            let mut high = K::copied(&prefix[..=last]);
+            high[last] += 1;
+            high
+        });
+        Self { low: K::copied(prefix), high }
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         !self.ends_after(&self.low)
     }
 
     #[inline]
     pub fn ends_after(&self, key: &[u8]) -> bool {
-        self.high.as_deref().is_none_or(|high| key < high)
+        self.high.as_deref().is_none_or(|high| is_less(key, high))
     }
 
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
-        self.low.as_slice() <= key && self.ends_after(key)
+        !is_less(key, &self.low) && self.ends_after(key)
     }
 
+    /// Where a scan in `direction` leaves the range, as a key to seek to, if it ever does.
+    #[inline]
+    pub fn end(&self, direction: Direction) -> Option<&[u8]> {
+        match direction {
+            Direction::Forward => self.high.as_deref(),
+            Direction::Backward => Some(&self.low),
+        }
+    }
+
+    /// A prefix that every key of the range has. The range is not empty.
+    #[inline]
+    pub fn shared_prefix(&self) -> &[u8] {
+        let low = &*self.low;
+        let len = match self.high.as_deref() {
+            None => 0,
+            Some(high) => {
+                let shared = shared_len(low, high);
+                // No key below `ab` starts with `ab`, so all those from `aa` on start with `aa`.
+                match (low.get(shared), &high[shared..]) {
+                    (Some(&byte), &[last]) if last - byte == 1 => shared + 1,
+                    _ => return &low[..shared],
+                }
+            }
+        };
+        &low[..len + low[len..].iter().take_while(|&&byte| byte == 0xff).count()]
+    }
+}
+
+impl KeyRange {
     /// An empty `high` stands for none, since a stored range is never empty.
     pub fn encode(&self, out: &mut Vec<u8>) {
         put_bytes(out, &self.low);
@@ -83,115 +165,25 @@ pub(crate) fn common_prefix<'a>(keys: impl IntoIterator<Item = &'a [u8]>) -> &'a
     prefix
 }
 
-/// Sorts numbered keys, and equal keys by number. `key` gives a number's key.
-///
-/// It sorts by heads, then each group of equal heads by its next ones, so it rarely looks at a key
-/// more than once or twice, however long their shared prefixes are.
-pub(crate) fn sort<'a>(numbers: &mut [u32], key: impl Fn(u32) -> &'a [u8]) -> Heads {
-    const SMALL_GROUP: usize = 4;
-    // Sorts a group by its heads after `skip` bytes, and notes the groups that still tie.
-    let split = |group: &mut [(u64, u32)], mut start: usize, skip: usize, tied: &mut Vec<_>| {
-        for item in group.iter_mut() {
-            item.0 = head(key(item.1), skip);
-        }
-        group.sort_unstable_by_key(|item| item.0);
-        for equal in group.chunk_by(|a, b| a.0 == b.0) {
-            if equal.len() > 1 {
-                tied.push((start..start + equal.len(), skip + 8));
-            }
-            start += equal.len();
-        }
-    };
-    let prefix = common_prefix(numbers.iter().map(|&number| key(number))).to_vec();
-    let mut items: Vec<(u64, u32)> = numbers.iter().map(|&number| (0, number)).collect();
-    let mut tied = Vec::new();
-    split(&mut items, 0, prefix.len(), &mut tied);
-    let heads = items.iter().map(|item| item.0).collect();
-    while let Some((range, known)) = tied.pop() {
-        let group = &mut items[range.clone()];
-        if group.len() <= SMALL_GROUP || group.iter().all(|item| key(item.1).len() <= known) {
-            group.sort_unstable_by_key(|item| (key(item.1), item.1));
-        } else {
-            let rests = group.iter().map(|item| key(item.1).get(known..).unwrap_or_default());
-            let skip = known + common_prefix(rests).len();
-            split(group, range.start, skip, &mut tied);
-        }
-    }
-    for (number, item) in numbers.iter_mut().zip(items) {
-        *number = item.1;
-    }
-    Heads::new(prefix, heads)
-}
-
-/// A compact stand-in for a sorted list of keys, which a search rarely has to leave.
-pub(crate) struct Heads {
-    pub prefix: Vec<u8>,
-    pub heads: Vec<u64>,
-    /// The last head of each whole stretch. A search of these few stays in the cache, and leaves
-    /// one stretch to fetch, where a search of all the heads would miss at most of its steps.
-    samples: Vec<u64>,
-}
-
-impl Heads {
-    const STRETCH: usize = 32;
-
-    /// `heads` are of what follows `prefix` in each key.
-    pub fn new(prefix: Vec<u8>, heads: Vec<u64>) -> Self {
-        let samples =
-            heads.chunks_exact(Self::STRETCH).map(|stretch| stretch[Self::STRETCH - 1]).collect();
-        Self { prefix, heads, samples }
-    }
-
-    /// How many of the keys come before `key`. Where heads tie, `is_before` decides for the key at
-    /// a position, and so also whether an equal key counts. What `beside` holds near the answer
-    /// is fetched along with the heads.
-    #[inline]
-    pub fn rank<T>(&self, key: &[u8], beside: &[T], is_before: impl Fn(usize) -> bool) -> usize {
-        if !self.prefix.is_empty() && !key.starts_with(&self.prefix) {
-            return if key < self.prefix.as_slice() { 0 } else { self.heads.len() };
-        }
-        let wanted = head(key, self.prefix.len());
-        let start = Self::STRETCH * self.samples.partition_point(|&head| head < wanted);
-        let stretch = &self.heads[start..self.heads.len().min(start + Self::STRETCH)];
-        stretch.iter().step_by(8).for_each(|head| prefetch(head));
-        (0..3).for_each(|line| prefetch(beside.as_ptr().wrapping_add(start + 16 * line)));
-        let mut low = start + stretch.partition_point(|&head| head < wanted);
-        if self.heads.get(low) == Some(&wanted) {
-            let mut high = low + self.heads[low..].partition_point(|&head| head == wanted);
-            while low < high {
-                let middle = low + (high - low) / 2;
-                (low, high) = if is_before(middle) { (middle + 1, high) } else { (low, middle) };
-            }
-        }
-        low
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn awkward_key(rng: &mut fastrand::Rng) -> Vec<u8> {
-        let mut key = vec![0; [0, 7, 8, 30][rng.usize(..4)]];
-        key.extend((0..rng.usize(..12)).map(|_| [0, 0, 0xff][rng.usize(..3)]));
-        key
-    }
-
     #[test]
-    fn sorting_and_ranking_agree_with_plain_comparison() {
-        let mut rng = fastrand::Rng::with_seed(3);
-        for count in [0, 1, 5, 3000] {
-            let keys: Vec<_> = (0..count).map(|_| awkward_key(&mut rng)).collect();
-            let mut numbers: Vec<u32> = (0..count).collect();
-            let mut expected = numbers.clone();
-            expected.sort_by_key(|&n| &keys[n as usize]);
-            let heads = sort(&mut numbers, |n| &keys[n as usize]);
-            assert_eq!(numbers, expected);
-
-            let sorted: Vec<&[u8]> = numbers.iter().map(|&n| &keys[n as usize][..]).collect();
-            for key in (0..500).map(|_| awkward_key(&mut rng)) {
-                let rank = heads.rank(&key, &numbers, |at| sorted[at] < &key[..]);
-                assert_eq!(rank, sorted.partition_point(|other| *other < &key[..]));
+    fn all_keys_of_a_range_have_its_shared_prefix() {
+        let longer = |key: &Vec<u8>| [0, 1, 2, 0xfe, 0xff].map(|byte| [key, &[byte][..]].concat());
+        let mut keys = vec![vec![]];
+        for len in 0..4 {
+            keys.extend(keys.clone().iter().filter(|key| key.len() == len).flat_map(longer));
+        }
+        let bounds = || keys.iter().filter(|key| key.len() < 3).cloned();
+        for low in bounds() {
+            assert_eq!(KeyRange::prefix(&low).shared_prefix(), low);
+            for high in bounds().map(Some).chain([None]) {
+                let range = KeyRange { low: low.clone(), high };
+                let inside = keys.iter().filter(|key| range.contains(key)).map(Vec::as_slice);
+                let shared = common_prefix(inside);
+                assert!(range.is_empty() || shared.starts_with(range.shared_prefix()), "{range:?}");
             }
         }
     }

@@ -24,6 +24,8 @@
 mod api; // The handles that users call.
 pub mod inspect; // Reading a store's files without opening it.
 
+mod stats; // What a keyspace holds, and what its filters have saved.
+
 mod bulk; // Bulk loads, resharding, moving slots and checkpoints.
 
 mod engine; // Opening and recovery, the background threads, and closing.
@@ -52,8 +54,10 @@ pub mod fs; // The file system, the store's directory and table files.
 mod arguments;
 mod clock;
 mod counters;
+mod dead_stretches;
 mod error;
 mod explanation;
+mod heads;
 mod ids;
 mod keys;
 pub mod limits;
@@ -69,17 +73,20 @@ pub use api::ingestion::{IngestProgress, Ingestion};
 pub use api::iter::Iter;
 pub use api::keyspace::Keyspace;
 pub use api::snapshot::Snapshot;
-pub use api::stats::{LevelStats, MemoryStats, PartitionStats, Stats};
 pub use arguments::{KeyBounds, Pair};
 pub use bulk::reshard::ReshardReport;
 pub use bulk::slots::SlotReport;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use error::{Error, Result};
-pub use explanation::{Explanation, FilterAnswer, Outcome, TableVerdict, Verdict};
+pub use explanation::{
+    Explanation, FilterAnswer, Outcome, RangeExplanation, RangeVerdict, RunVerdict, TableVerdict,
+    Verdict,
+};
 pub use options::{Durability, FilterPolicy, KeyspaceConfig, KeyspaceOptions, ReadMode};
 pub use skipstone_filter::Target;
 pub use skipstone_shard::{self as shard, Routing};
 pub use skipstone_sstable::{Compression, PrefixRule};
+pub use stats::{LevelStats, MemoryStats, PartitionStats, Stats};
 pub use value::{Key, Value};
 
 /// The manual's examples run as tests.

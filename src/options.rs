@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use skipstone_filter::{Kind, Target};
+use skipstone_filter::{Kind, RangeFilter, Target};
 use skipstone_shard::Routing;
 use skipstone_sstable::{Compression, PrefixRule, WriterOptions};
 
@@ -125,6 +125,7 @@ pub struct KeyspaceOptions {
     routing: Option<Result<Routing>>,
     filter: Option<FilterPolicy>,
     prefix_filter: Option<Option<PrefixRule>>,
+    range_filter: Option<Option<f64>>,
     compression: Option<Compression>,
     key_length: Option<Option<usize>>,
     default_ttl: Option<Option<Duration>>,
@@ -153,6 +154,15 @@ impl KeyspaceOptions {
     /// [prefix scan](crate::Keyspace::prefix) skip tables. `None` turns it off.
     pub fn prefix_filter(self, rule: impl Into<Option<PrefixRule>>) -> Self {
         Self { prefix_filter: Some(rule.into()), ..self }
+    }
+
+    /// Gives new tables a range filter, which lets a scan with an upper bound skip the tables that
+    /// have no key in its range. `None` turns it off.
+    ///
+    /// `bits_per_key` is from 4 to 64, and 10 suits most uses. It is an average: small runs get more
+    /// and the largest less. The filter cannot rule out a range that lies right beside a key.
+    pub fn range_filter(self, bits_per_key: impl Into<Option<f64>>) -> Self {
+        Self { range_filter: Some(bits_per_key.into()), ..self }
     }
 
     /// How new tables store their blocks. The default is uncompressed.
@@ -186,6 +196,7 @@ impl KeyspaceOptions {
         let config = KeyspaceConfig {
             filter: self.filter.unwrap_or(stored.filter),
             prefix_filter: self.prefix_filter.unwrap_or(stored.prefix_filter),
+            range_filter: self.range_filter.unwrap_or(stored.range_filter),
             compression: self.compression.unwrap_or(stored.compression),
             key_length: self.key_length.unwrap_or(stored.key_length),
             // The manifest holds whole milliseconds.
@@ -194,6 +205,8 @@ impl KeyspaceOptions {
             metadata: self.metadata.as_ref().unwrap_or(&stored.metadata).clone(),
         };
         self.filter.map_or(Ok(()), FilterPolicy::validate)?;
+        (config.range_filter.map(RangeFilter::builder).transpose())
+            .map_err(|error| Error::InvalidInput(error.to_string()))?;
         limits::check("a key length", config.key_length.unwrap_or(0), MAX_KEY_BYTES)?;
         limits::check("metadata", config.metadata.len(), MAX_METADATA_BYTES)?;
         if self.compression.is_some_and(|compression| !compression.is_available()) {
@@ -210,6 +223,7 @@ impl From<KeyspaceConfig> for KeyspaceOptions {
             routing: None,
             filter: Some(config.filter),
             prefix_filter: Some(config.prefix_filter),
+            range_filter: Some(config.range_filter),
             compression: Some(config.compression),
             key_length: Some(config.key_length),
             default_ttl: Some(config.default_ttl),
@@ -226,6 +240,8 @@ pub struct KeyspaceConfig {
     pub filter: FilterPolicy,
     /// See [`KeyspaceOptions::prefix_filter`].
     pub prefix_filter: Option<PrefixRule>,
+    /// See [`KeyspaceOptions::range_filter`].
+    pub range_filter: Option<f64>,
     /// See [`KeyspaceOptions::compression`].
     pub compression: Compression,
     /// See [`KeyspaceOptions::key_length`].
@@ -242,6 +258,7 @@ impl KeyspaceConfig {
         let mut options = WriterOptions::new(id);
         options.compression = self.compression;
         options.prefix_rule = self.prefix_filter;
+        options.range_filter_bits = self.range_filter;
         options
     }
 

@@ -4,9 +4,10 @@
 //! value, so a filter's "absent" is always final and a miss pays nothing for them.
 
 use std::collections::BinaryHeap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use crate::keys::{self, Heads, KeyRange};
+use crate::heads::{self, Heads};
+use crate::keys::KeyRange;
 
 /// Deletes every version in `range` whose sequence number is less than `seq`.
 #[derive(Clone, Debug)]
@@ -66,6 +67,8 @@ struct Group {
     heads: Heads,
     /// For each fragment, the newest of `tombstones` that covers it.
     newest: Vec<Option<u32>>,
+    /// Made when a snapshot from before one of the tombstones first needs it.
+    all: OnceLock<SegmentTree>,
 }
 
 /// The key at an end: `2n` is where tombstone `n` begins, and `2n + 1` where it stops.
@@ -80,7 +83,7 @@ impl Group {
         let range = |number: u32| &tombstones[number as usize].range;
         let exists = |&end: &u32| end % 2 == 0 || range(end / 2).high.is_some();
         let mut starts: Vec<u32> = (0..2 * tombstones.len() as u32).filter(exists).collect();
-        let heads = keys::sort(&mut starts, |end| key_at(&tombstones, end));
+        let heads = heads::sort(&mut starts, |end| key_at(&tombstones, end));
 
         // Where ends coincide, only the last one's fragment holds any key, and it sees them all.
         let (mut open, mut has_stopped) = (BinaryHeap::new(), vec![false; tombstones.len()]);
@@ -95,24 +98,107 @@ impl Group {
             }
             open.peek().copied()
         });
-        Self { newest: sweep.collect(), tombstones, starts, heads }
+        Self { newest: sweep.collect(), tombstones, starts, heads, all: OnceLock::new() }
     }
 
     fn covering(&self, key: &[u8], written: u64, read: u64) -> Option<&RangeTombstone> {
-        if self.tombstones.last()?.seq <= written {
+        if self.tombstones.last()?.seq <= written || self.tombstones[0].seq > read {
             return None;
         }
         let fragment = self
             .heads
             .rank(key, &self.newest, |at| key_at(&self.tombstones, self.starts[at]) <= key)
             .checked_sub(1)?;
-        let (newest, older) = self.tombstones[..=self.newest[fragment]? as usize].split_last()?;
-        if newest.seq <= read {
-            return (newest.seq > written).then_some(newest);
+        let mut newest = &self.tombstones[self.newest[fragment]? as usize];
+        if newest.seq > read {
+            let visible = self.tombstones.partition_point(|tombstone| tombstone.seq <= read);
+            let all =
+                self.all.get_or_init(|| SegmentTree::new(&self.starts, self.tombstones.len()));
+            newest = &self.tombstones[all.newest_below(visible as u32, fragment)? as usize];
         }
-        // Only a snapshot from before the newest tombstone has to search.
-        let visible = &older[..older.partition_point(|tombstone| tombstone.seq <= read)];
-        let mut newer = visible.iter().rev().take_while(|tombstone| tombstone.seq > written);
-        newer.find(|tombstone| tombstone.range.contains(key)).map(|tombstone| &**tombstone)
+        (newest.seq > written).then_some(newest)
+    }
+}
+
+/// All the tombstones that cover each fragment, and not only the newest.
+///
+/// The fragments are the leaves of a binary tree, in which node `n` has the children `2n` and
+/// `2n + 1`. A tombstone is listed in the few nodes that together span its fragments. So those that
+/// cover a fragment are in the lists on the way from its leaf to the root, each list oldest first.
+struct SegmentTree(Vec<Vec<u32>>);
+
+impl SegmentTree {
+    /// `starts` are those of a [`Group`].
+    fn new(starts: &[u32], tombstones: usize) -> Self {
+        let leaves = starts.len();
+        let mut spans = vec![[2 * leaves; 2]; tombstones];
+        for (fragment, &end) in starts.iter().enumerate() {
+            spans[end as usize / 2][end as usize % 2] = leaves + fragment;
+        }
+        let mut nodes = vec![Vec::new(); 2 * leaves];
+        for (number, [mut low, mut high]) in (0..).zip(spans) {
+            while low < high {
+                if low % 2 == 1 {
+                    nodes[low].push(number);
+                }
+                if high % 2 == 1 {
+                    nodes[high - 1].push(number);
+                }
+                (low, high) = (low.div_ceil(2), high / 2);
+            }
+        }
+        Self(nodes)
+    }
+
+    /// The lists of the tombstones that cover `fragment`.
+    fn lists(&self, fragment: usize) -> impl Iterator<Item = &Vec<u32>> {
+        let parent = |&node: &usize| (node > 1).then_some(node / 2);
+        std::iter::successors(Some(self.0.len() / 2 + fragment), parent).map(|node| &self.0[node])
+    }
+
+    /// The newest tombstone that covers `fragment`, of those whose number is below `limit`.
+    fn newest_below(&self, limit: u32, fragment: usize) -> Option<u32> {
+        let newest =
+            |list: &Vec<u32>| list[..list.partition_point(|&it| it < limit)].last().copied();
+        self.lists(fragment).filter_map(newest).max()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_reader_finds_what_a_walk_finds() {
+        let mut rng = fastrand::Rng::with_seed(9);
+        let mut tombstones = RangeTombstones::default();
+        for seq in 1..300 {
+            let (low, len) = (rng.u8(..200), rng.u8(1..20));
+            let high = (rng.u8(..40) > 0).then(|| vec![low + len]);
+            tombstones.push(RangeTombstone { range: KeyRange { low: vec![low], high }, seq });
+            for _ in 0..50 {
+                let (key, read) = ([rng.u8(..)], rng.u64(..=seq));
+                let written = rng.u64(..=read);
+                let hides = |it: &&RangeTombstone| {
+                    written < it.seq && it.seq <= read && it.range.contains(&key)
+                };
+                let walked = tombstones.iter().filter(hides).last().map(|it| it.seq);
+                assert_eq!(tombstones.covering(&key, written, read).map(|it| it.seq), walked);
+            }
+        }
+    }
+
+    #[test]
+    fn a_snapshot_beneath_a_clear_searches_a_logarithm_of_lists() {
+        let ranges = (0..10_000u16).map(|n| KeyRange::prefix(&n.to_be_bytes()));
+        let all = ranges.chain([KeyRange::default()]).zip(2..);
+        let tombstones =
+            RangeTombstones::new(all.map(|(range, seq)| RangeTombstone { range, seq }));
+        assert_eq!(tombstones.covering(&[0, 5], 1, 10_001).map(|it| it.seq), Some(7));
+        let group = &tombstones.groups[0];
+        let tree = group.all.get().unwrap();
+        for fragment in 0..group.starts.len() {
+            assert!(tree.lists(fragment).map(|list| 1 + list.len()).sum::<usize>() <= 20);
+        }
     }
 }

@@ -3,19 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use skipstone_sstable::key::is_less;
 use skipstone_sstable::{Entry, Table, Version};
 
 use crate::counters::{PerThread, RunCounts};
 use crate::fs::table_files::TableFile;
-use crate::keys::KeyRange;
+use crate::keys::{Bounds, KeyBuffer};
 
 /// An open table, with what the manifest adds to it.
 #[derive(Clone)]
 pub(crate) struct StoredTable {
     pub table: Arc<Table>,
     pub file: Arc<TableFile>,
-    /// A bulk load writes its tables before its sequence number is known, with zeros in their
-    /// entries. This is that number. For any other table it is 0.
+    /// The sequence number of all entries in a bulk-loaded table, whose file holds 0 because the
+    /// number was not yet known. For any other table it is 0.
     pub base_seq: u64,
     /// The range tombstones up to this sequence number were applied when the table was written, so
     /// it holds nothing that they cover.
@@ -86,8 +87,9 @@ impl Run {
     }
 
     /// The positions of the tables whose key range meets `range`.
-    pub fn overlapping(&self, range: &KeyRange) -> Range<usize> {
-        let start = self.tables.partition_point(|table| table.max_key() < range.low.as_slice());
+    #[inline]
+    pub fn overlapping(&self, range: &Bounds<impl KeyBuffer>) -> Range<usize> {
+        let start = self.tables.partition_point(|table| is_less(table.max_key(), &range.low));
         let count = self.tables[start..].partition_point(|table| range.ends_after(table.min_key()));
         start..start + count
     }

@@ -5,7 +5,7 @@
 pub(crate) use {
     arc_swap::{ArcSwap, Guard},
     parking_lot::{Condvar, Mutex, MutexGuard},
-    std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize},
+    std::sync::atomic::{AtomicU64, AtomicUsize},
 };
 
 #[cfg(all(test, loom))]
@@ -18,7 +18,7 @@ mod modelled {
     use std::sync::Arc;
     use std::sync::atomic::Ordering::{Acquire, Release};
 
-    pub use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+    pub use loom::sync::atomic::{AtomicU64, AtomicUsize};
 
     #[derive(Default)]
     pub struct Mutex<T>(loom::sync::Mutex<T>);

@@ -33,8 +33,8 @@ pub struct Iter {
     query: Option<Query>,
     /// The forward and the backward scan, each begun when it is first asked.
     ends: [Option<Scan>; 2],
-    has_ended: bool,
-    /// Why the scan could not be made, until that has been returned.
+    has_failed: bool,
+    /// Why the scan or a seek could not be made, until that has been returned.
     refusal: Option<Box<Error>>,
     /// The end that `next` takes from, and the one that was last taken from.
     front: Direction,
@@ -45,13 +45,14 @@ pub struct Iter {
 type Borrowed<'a> = Option<Result<(&'a [u8], &'a [u8])>>;
 
 impl Iter {
+    #[inline]
     pub(super) fn new(engine: &Arc<Engine>, query: Result<Query>) -> Self {
         let (query, refusal) =
             query.map_or_else(|error| (None, Some(error.into())), |query| (Some(query), None));
         Self {
             query,
             ends: [None, None],
-            has_ended: false,
+            has_failed: false,
             refusal,
             front: Direction::Forward,
             last_taken: Direction::Forward,
@@ -69,6 +70,32 @@ impl Iter {
         self.advance(self.back())
     }
 
+    /// Makes the next entry the first whose key is at or above `key`, or after [`Iter::rev`] at or
+    /// below it. The scan keeps its moment and its bounds, and its other end stays where it is.
+    ///
+    /// `key` may lie on either side of the current place, and the scan may have run out. The nearer
+    /// ahead it lies, the less this costs. If it fails, the next entry is the error.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let words = skipstone::Db::open(&dir)?.keyspace("words")?;
+    /// words.ingest([("ash", ""), ("elm", ""), ("oak", ""), ("yew", "")])?;
+    /// let mut scan = words.range(.."p");
+    /// scan.seek("f");
+    /// assert_eq!(scan.next().unwrap()?.0, "oak");
+    /// assert!(scan.next().is_none());
+    /// scan.seek("elm");
+    /// assert_eq!(scan.next().unwrap()?.0, "elm");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn seek(&mut self, key: impl AsRef<[u8]>) {
+        let Some(query) = self.query.as_ref().filter(|_| !self.has_failed) else { return };
+        let scan = &mut self.ends[usize::from(self.front == Direction::Backward)];
+        if let Err(error) = Scan::seek(scan, query, self.front, key.as_ref()) {
+            (self.has_failed, self.refusal) = (true, Some(error.into()));
+        }
+    }
+
     /// The same scan from its other end. Unlike [`Iterator::rev`], which it stands in for, it keeps
     /// the methods of an `Iter`.
     pub fn rev(self) -> Self {
@@ -78,7 +105,7 @@ impl Iter {
     /// When the entry that was returned last expires, in milliseconds since the Unix epoch, if it does.
     pub fn expires_ms(&self) -> Option<u64> {
         let scan = self.ends[usize::from(self.last_taken == Direction::Backward)].as_ref()?;
-        scan.current(self.query.as_ref().filter(|_| !self.has_ended)?)?.1.kind.expires_ms()
+        scan.current(self.query.as_ref().filter(|_| !self.has_failed)?)?.1.kind.expires_ms()
     }
 
     /// How many entries are left, or the error that the scan meets. [`Iterator::count`] panics with
@@ -108,33 +135,33 @@ impl Iter {
 
     #[inline(always)]
     fn advance(&mut self, direction: Direction) -> Borrowed<'_> {
-        let Some(query) = self.query.as_ref().filter(|_| !self.has_ended) else {
+        let Some(query) = self.query.as_ref().filter(|_| !self.has_failed) else {
             return self.refusal.take().map(|error| Err(*error));
         };
         let [front, back] = &mut self.ends;
         let (this, other) =
             if direction == Direction::Forward { (front, back) } else { (back, front) };
-        (self.has_ended, self.last_taken) = (true, direction);
+        self.last_taken = direction;
         let scan = match this {
-            Some(scan) => scan,
-            None => match Scan::new(query, direction) {
-                Ok(scan) => this.insert(scan),
-                Err(error) => return Some(Err(error)),
-            },
+            Some(scan) => Ok(scan),
+            None => Scan::new(query, direction).map(|scan| this.insert(scan)),
         };
-        if let Err(error) = scan.advance(query) {
-            return Some(Err(error));
+        match scan.and_then(|scan| Ok(scan.advance(query)?.then_some(scan))) {
+            Ok(scan) => {
+                let scan = scan?;
+                if let Some(other) = other
+                    && !other.has_ahead(scan.current_pair(query)?.0)
+                {
+                    scan.put_back();
+                    return None;
+                }
+                scan.current_pair(query).map(Ok)
+            }
+            Err(error) => {
+                self.has_failed = true;
+                Some(Err(error))
+            }
         }
-        let (key, value) = scan.current_pair(query)?;
-        if other
-            .as_ref()
-            .and_then(|other| other.current(query))
-            .is_some_and(|(taken, _)| taken == key)
-        {
-            return None;
-        }
-        self.has_ended = false;
-        Some(Ok((key, value)))
     }
 }
 

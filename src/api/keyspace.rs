@@ -10,8 +10,8 @@ use crate::arguments::KeyBounds;
 use crate::compaction::compact_fully;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::explanation::Explanation;
-use crate::keys::KeyRange;
+use crate::explanation::{Explanation, RangeExplanation};
+use crate::keys::{KeyRange, ScanRange};
 use crate::options::KeyspaceConfig;
 use crate::read::Reader;
 use crate::read::scan::Query;
@@ -59,12 +59,9 @@ impl Keyspace {
         self.engine.store.read(&self.state, read)
     }
 
-    pub(super) fn scan(&self, range: KeyRange, is_prefix: bool) -> Iter {
-        let start_hints = Some(self.state.start_hints.clone());
-        Iter::new(
-            &self.engine,
-            self.read(|reader| Ok(Query { is_prefix, start_hints, ..Query::new(reader, range) })),
-        )
+    #[inline]
+    pub(super) fn scan(&self, range: ScanRange) -> Iter {
+        Iter::new(&self.engine, self.read(|reader| Ok(Query::new(reader, range))))
     }
 
     /// Looks `key` up as [`Keyspace::get`] does, and tells each step. It is not counted in the
@@ -81,6 +78,23 @@ impl Keyspace {
     /// ```
     pub fn explain(&self, key: impl AsRef<[u8]>) -> Result<Explanation> {
         self.read(|reader| reader.explain(key.as_ref()))
+    }
+
+    /// Tells which tables a scan of `range` would seek into, and which it would skip and why. It reads
+    /// no entries, and is not counted in the statistics.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let options = skipstone::KeyspaceOptions::default().range_filter(10.0);
+    /// let trees = skipstone::Db::open(&dir)?.keyspace_with("trees", options)?;
+    /// trees.ingest([("ash", ""), ("yew", "")])?;
+    /// let explanation = trees.explain_range("elm".."oak")?;
+    /// assert_eq!(explanation.seeks, 0);
+    /// println!("{explanation}");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn explain_range(&self, range: impl KeyBounds) -> Result<RangeExplanation> {
+        self.read(|reader| Query::new(reader, ScanRange::new(range)).explain())
     }
 
     /// Sets the key's value. It expires if the keyspace has a default time to live.

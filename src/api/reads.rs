@@ -8,7 +8,7 @@ use super::keyspace::Keyspace;
 use super::snapshot::Snapshot;
 use crate::arguments::KeyBounds;
 use crate::error::Result;
-use crate::keys::KeyRange;
+use crate::keys::ScanRange;
 use crate::value::Value;
 
 /// Gives `$handle` all the reads. It must have the methods `read` and `scan`.
@@ -62,12 +62,15 @@ macro_rules! reads {
 
             /// All entries in key order. Later writes don't show in a scan.
             pub fn iter(&self $(, $keyspace: &Keyspace)?) -> Iter {
-                self.scan($($keyspace,)? KeyRange::default(), false)
+                self.scan($($keyspace,)? ScanRange::default())
             }
 
             /// The entries in `range`, in key order.
+            ///
+            /// A [range filter](crate::KeyspaceOptions::range_filter) lets it skip tables. If the
+            /// bounds share a prefix, it also skips all that [`prefix`](Self::prefix) would.
             pub fn range(&self, $($keyspace: &Keyspace,)? range: impl KeyBounds) -> Iter {
-                self.scan($($keyspace,)? KeyRange::new(range), false)
+                self.scan($($keyspace,)? ScanRange::new(range))
             }
 
             /// The entries whose key starts with `prefix`, in key order.
@@ -75,7 +78,7 @@ macro_rules! reads {
             /// If the prefix holds a whole `{hash tag}`, only one partition is read. A
             /// [prefix filter](crate::KeyspaceOptions::prefix_filter) lets it skip tables.
             pub fn prefix(&self, $($keyspace: &Keyspace,)? prefix: impl AsRef<[u8]>) -> Iter {
-                self.scan($($keyspace,)? KeyRange::prefix(prefix.as_ref()), true)
+                self.scan($($keyspace,)? ScanRange::prefix(prefix.as_ref()))
             }
         }
     };

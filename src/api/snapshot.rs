@@ -6,7 +6,7 @@ use super::iter::Iter;
 use super::keyspace::Keyspace;
 use crate::engine::snapshot;
 use crate::error::Result;
-use crate::keys::KeyRange;
+use crate::keys::ScanRange;
 use crate::read::Reader;
 use crate::read::scan::Query;
 
@@ -39,11 +39,9 @@ impl Snapshot {
         self.0.read(&keyspace.state, read)
     }
 
-    pub(super) fn scan(&self, keyspace: &Keyspace, range: KeyRange, is_prefix: bool) -> Iter {
-        Iter::new(
-            &self.0.engine,
-            self.read(keyspace, |reader| Ok(Query { is_prefix, ..Query::new(reader, range) })),
-        )
+    #[inline]
+    pub(super) fn scan(&self, keyspace: &Keyspace, range: ScanRange) -> Iter {
+        Iter::new(&self.0.engine, self.read(keyspace, |reader| Ok(Query::new(reader, range))))
     }
 }
 

@@ -211,7 +211,7 @@ fn check_unwritten(
     // A range tombstone says nothing of slots, so it counts if it took a key from these.
     for tombstone in now.view.range_tombstones().filter(|tombstone| tombstone.seq > since) {
         let before = Query {
-            range: tombstone.range.clone(),
+            range: tombstone.range.clone().into(),
             ..snapshot.read(keyspace, |reader| query(label, reader))?
         };
         for_each_in_slots(label, &before, |_, _| Err(conflict(label, what)))?;

@@ -5,7 +5,7 @@ use skipstone_sstable::{Entry, Version};
 
 use crate::compaction::output::Output;
 use crate::error::Result;
-use crate::keys;
+use crate::heads;
 
 /// What sorting takes for each entry.
 const SORT_BYTES_PER_ENTRY: usize = 32;
@@ -65,7 +65,7 @@ impl SortBuffer {
     pub fn drain_to(&mut self, output: &mut Output, holds_back: bool) -> Result<()> {
         let Self { bytes, offsets, .. } = self;
         if !self.has_been_in_order {
-            keys::sort(offsets, |offset| entry_at(bytes, offset).key());
+            heads::sort(offsets, |offset| entry_at(bytes, offset).key());
         }
         for (at, &offset) in offsets.iter().enumerate() {
             if let Some(&ahead) = offsets.get(at + PREFETCH_ENTRIES) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use skipstone_sstable::Version;
 
 use super::layout::Layout;
+use crate::dead_stretches::DeadStretches;
 use crate::error::Error;
 use crate::memtable::Memtable;
 use crate::range_tombstones::RangeTombstone;
@@ -15,13 +16,15 @@ pub(crate) struct View {
     /// Newest first.
     pub memtables: Vec<Memtable>,
     pub layout: Arc<Layout>,
-    /// The writes up to here may have been flushed, which drops the versions that they replaced. So
-    /// only a snapshot, whose versions are kept for it, may read the view at a lower sequence number.
+    /// The lowest sequence number at which an ordinary read is right: older versions may have been
+    /// dropped. A snapshot may read below it, since its versions are kept.
     pub min_read_seq: u64,
     has_range_tombstones: bool,
     /// Whether the memory budget has left any table's filters in its file.
     pub has_filters_in_files: bool,
     pub disk: Arc<DiskMonitor>,
+    /// What scans have proved. Each view of a keyspace hands these on to the next.
+    pub dead_stretches: Arc<DeadStretches>,
     /// Why the keyspace can no longer be used.
     pub gone: Option<Box<Error>>,
 }
@@ -44,6 +47,7 @@ impl View {
             has_range_tombstones,
             has_filters_in_files,
             disk,
+            dead_stretches: Arc::default(),
             gone: None,
         }
     }
@@ -64,6 +68,12 @@ impl View {
             self.disk.clone(),
         );
         Self { gone: Some(reason.into()), ..empty }
+    }
+
+    /// The entries in the memtables and the tables, dead ones included.
+    pub fn entries(&self) -> u64 {
+        let unflushed = self.memtables.iter().map(|memtable| memtable.keys() as u64);
+        unflushed.chain(self.layout.runs().map(|run| run.entries())).sum()
     }
 
     /// The newest version of `key` in the memtables that a reader at `seq` sees.

@@ -18,6 +18,7 @@ use crate::ids::StoreId;
 use crate::options::{FilterPolicy, KeyspaceConfig};
 use crate::run::{Run, StoredTable};
 use crate::skip::policy::FilterPlan;
+use crate::skip::range_bits::range_filter_bits;
 use crate::store::Store;
 
 /// With more partitions than this, a table's file is open only while it is being written to.
@@ -189,6 +190,8 @@ impl Output {
         let file = files.file(id, false);
         let mut options = self.config.table_options(id.id);
         options.owner = Some(Owner { partition: owner.partition + partition as u32, ..*owner });
+        options.range_filter_bits =
+            options.range_filter_bits.map(|bits| range_filter_bits(bits, &self.filters, partition));
         options.write_bytes = self.write_bytes;
         let sink = Sink {
             file: (self.open.len() <= MAX_OPEN_FILES).then_some(writable),

@@ -1,6 +1,8 @@
 //! Reading a store while a writer in another process goes on changing its files.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -11,42 +13,50 @@ use crate::fs::directory::Directory;
 use crate::ids::StoreId;
 use crate::manifest::{Manifest, StoredManifest};
 use crate::store::Store;
-use crate::write::replay::{ReplayedLog, read_logs, replay};
+use crate::write::replay::{FollowedLog, ReplayedLog, read_logs, replay};
 
 /// How often a reader starts again because the writer has overtaken it.
 const MAX_TRIES: usize = 1000;
+/// How long it waits before each new start, so that the writer can finish what it is doing.
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// Keeps a read-only store up with its writer.
 #[derive(Default)]
-pub(super) struct Follower(Mutex<Option<Seen>>);
+pub(super) struct Follower(Mutex<Loaded>);
 
-/// Which store the follower last loaded, and how far that had come.
-#[derive(Clone, Copy)]
+/// What the follower last showed to readers.
+#[derive(Default)]
+struct Loaded {
+    seen: Option<Seen>,
+    /// Oldest first. It is empty after a failure, which makes the next try replay them all.
+    logs: Vec<FollowedLog>,
+}
+
+/// Which store a manifest is of, and how far that had come.
+#[derive(PartialEq)]
 struct Seen {
     store_id: Option<StoreId>,
     is_at_home: bool,
     edit_number: u64,
     flushed_seq: u64,
+    /// Each file's ID by its number. Format 1 has no store ID or edit number, so these stand in.
+    files: BTreeMap<u64, u64>,
 }
 
 impl Follower {
     pub fn stamp(&self) -> (Option<StoreId>, u64) {
-        self.0.lock().map_or((None, 0), |seen| (seen.store_id, seen.edit_number))
+        self.0.lock().seen.as_ref().map_or((None, 0), |seen| (seen.store_id, seen.edit_number))
     }
 
-    /// Loads the store as it is on the disk now, and shows it to readers.
+    /// Shows readers the store as it is on the disk now. It opens only the tables that are new, and
+    /// replays only the writes that are.
     pub fn catch_up(&self, store: &Store) -> Result<()> {
-        let (mut seen, directory) = (self.0.lock(), &*store.directory);
+        let (Loaded { seen, logs }, directory) = (&mut *self.0.lock(), &*store.directory);
         let mut tables = store.with_catalog(|known| OpenTables::new(&store.table_files, known))?;
         let identity = directory.identity()?;
         beside_writer(directory, |StoredManifest { manifest, .. }| {
-            let now = Seen {
-                store_id: manifest.store_id(),
-                is_at_home: manifest.is_at_home(identity),
-                edit_number: manifest.edit_number,
-                flushed_seq: manifest.counters.flushed_seq,
-            };
-            if seen.is_some_and(|before| !now.follows(before))
+            let now = Seen::new(manifest, identity);
+            if seen.as_ref().is_some_and(|before| !now.follows(before))
                 || renames_a_keyspace(manifest, store)
             {
                 let path = directory.path.display();
@@ -55,27 +65,67 @@ impl Follower {
                 )));
             }
             // The tables come first, since what is opened of those is kept for the next try.
-            let catalog = Catalog::open(manifest, &mut tables)?;
-            let logs = replay_logs(directory, manifest, 0)?;
+            let catalog = match now.store_id.is_some() && seen.as_ref() == Some(&now) {
+                true => store.with_catalog(Catalog::clone)?,
+                false => Catalog::open(manifest, &mut tables)?,
+            };
+            let followed = follow_logs(store, manifest, std::mem::take(logs))?;
             store.clock.remember(manifest.closed_at_ms);
-            store.install_loaded(
-                catalog,
-                &logs.iter().map(|log| &log.memtables).collect::<Vec<_>>(),
-            )?;
-            *seen = Some(now);
+            let memtables: Vec<_> = followed.iter().map(|log| &log.memtables).collect();
+            store.install_loaded(catalog, &memtables)?;
+            (*seen, *logs) = (Some(now), followed);
             Ok(())
         })
     }
 }
 
+/// The logs of `manifest`, replayed on from the `known` ones if that can be done.
+fn follow_logs(
+    store: &Store,
+    manifest: &Manifest,
+    mut known: Vec<FollowedLog>,
+) -> Result<Vec<FollowedLog>> {
+    let directory = &*store.directory;
+    // The writer's memtables may be larger than ours. A log that outgrows its room is replayed anew.
+    let capacity = |used_bytes: usize| store.budget.memtable_bytes.max(2 * used_bytes);
+    known.retain(|log| manifest.logs.contains(&log.id));
+    let is_first_part = known.iter().zip(&manifest.logs).all(|(log, listed)| log.id == *listed);
+    // If a log has ever been cut back, readers are ahead of it, and would see a batch as it arrives.
+    if let Some(last) = known.last_mut()
+        && is_first_part
+        && last.memtables.last_seq >= store.sequences.visible()
+        && last.read_on(directory, manifest).is_some()
+        && let Ok(contents) = read_logs(directory, &manifest.logs[known.len()..])
+        && let Ok(new) = replay(directory, manifest, &known, contents, capacity)
+    {
+        known.extend(new.into_iter().map(FollowedLog::from));
+        return Ok(known);
+    }
+    // A writer that lost its last writes has given their sequence numbers to others.
+    store.keyspaces().iter().for_each(|keyspace| keyspace.forget_dead_stretches());
+    Ok(replay_logs(directory, manifest, capacity)?.into_iter().map(FollowedLog::from).collect())
+}
+
 impl Seen {
+    fn new(manifest: &Manifest, directory_identity: u64) -> Self {
+        Self {
+            store_id: manifest.store_id(),
+            is_at_home: manifest.is_at_home(directory_identity),
+            edit_number: manifest.edit_number,
+            flushed_seq: manifest.counters.flushed_seq,
+            files: manifest.files().map(|file| (file.number, file.id)).collect(),
+        }
+    }
+
     /// Whether this is the store `before`, at the same point or a later one.
-    fn follows(self, before: Self) -> bool {
+    fn follows(&self, before: &Self) -> bool {
         // The first writer gives a copy, or a store of format 1, an ID of its own where it lies.
         let was_given_an_id = !before.is_at_home
             && self.is_at_home
             && before.store_id.zip(self.store_id).is_none_or(|(old, new)| old.is_related_to(new));
+        let is_same_file = |(number, id)| self.files.get(number).is_none_or(|now| now == id);
         (self.store_id == before.store_id || was_given_an_id)
+            && (before.store_id.is_some() || before.files.iter().all(is_same_file))
             && self.edit_number >= before.edit_number
             && self.flushed_seq >= before.flushed_seq
     }
@@ -92,9 +142,9 @@ fn renames_a_keyspace(manifest: &Manifest, store: &Store) -> bool {
 pub(crate) fn replay_logs(
     directory: &Directory,
     manifest: &Manifest,
-    capacity_bytes: usize,
+    capacity: impl Fn(usize) -> usize,
 ) -> Result<Vec<ReplayedLog>> {
-    let contents = read_logs(directory, manifest)?;
+    let contents = read_logs(directory, &manifest.logs)?;
     // Files from a later manifest are to be expected, if the writer has made one since.
     if let Err(error) = unlisted::find(directory, manifest)
         && (!matches!(error, Error::Damaged { .. })
@@ -102,7 +152,7 @@ pub(crate) fn replay_logs(
     {
         return Err(error);
     }
-    replay(directory, manifest, contents, capacity_bytes)
+    replay(directory, manifest, &[], contents, capacity)
 }
 
 /// What changes with each edit. Format 1 has no edit numbers, so the files stand in for them.
@@ -129,6 +179,7 @@ pub(crate) fn beside_writer<R>(
             return result;
         }
         last_failure = failure;
+        std::thread::sleep(PAUSE);
     }
     let cause = format!("its writer changed it during each of {MAX_TRIES} tries");
     Err(io::Error::new(io::ErrorKind::ResourceBusy, cause)).doing("read", &directory.path)

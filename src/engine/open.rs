@@ -116,8 +116,8 @@ fn recover(writer: &Writer, stored: &StoredManifest) -> Result<()> {
     let (store, manifest) = (&*writer.store, &stored.manifest);
     let directory = &store.directory;
     let unlisted = unlisted::find(directory, manifest)?;
-    let logs =
-        replay(directory, manifest, read_logs(directory, manifest)?, store.budget.memtable_bytes)?;
+    let capacity = |used_bytes| store.budget.memtable_bytes.max(used_bytes);
+    let logs = replay(directory, manifest, &[], read_logs(directory, &manifest.logs)?, capacity)?;
     let catalog =
         Catalog::open(manifest, &mut OpenTables::new(&store.table_files, &Catalog::default()))?;
     store.clock.remember(manifest.closed_at_ms);

@@ -17,7 +17,7 @@ pub(super) fn decode(input: &mut Decoder) -> Option<Manifest> {
 /// The changes that build one keyspace.
 fn keyspace(input: &mut Decoder) -> Option<Vec<(u32, Change)>> {
     let id: u32 = input.varint()?.try_into().ok()?;
-    let mut changes = vec![Change::Settings(KeyspaceSettings::decode(input)?.into())];
+    let mut changes = vec![Change::Settings(KeyspaceSettings::decode_format_1(input)?.into())];
     for partition in 0..input.varint()?.try_into().ok()? {
         for run in 0..input.varint()? {
             changes.extend(input.list(|input| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use skipstone_filter::{Kind, Target};
+use skipstone_filter::{Kind, RangeFilter, Target};
 use skipstone_shard::Routing;
 use skipstone_sstable::codec::{self, Decoder, put_bytes, put_list, put_varint};
 
@@ -21,9 +21,18 @@ impl KeyspaceSettings {
         put_bytes(out, self.name.as_bytes());
         put_config(out, &self.config);
         put_bytes(out, &self.routing.to_bytes());
+        put_number(out, self.config.range_filter.map(f64::to_bits));
     }
 
     pub(super) fn decode(input: &mut Decoder) -> Option<Self> {
+        let mut settings = Self::decode_format_1(input)?;
+        let bits = input.optional(Decoder::varint)?.map(f64::from_bits);
+        settings.config.range_filter = bits;
+        bits.is_none_or(|bits| RangeFilter::builder(bits).is_ok()).then_some(settings)
+    }
+
+    /// Format 1 has all but the last field.
+    pub(super) fn decode_format_1(input: &mut Decoder) -> Option<Self> {
         Some(Self {
             name: str::from_utf8(input.bytes()?).ok()?.into(),
             config: get_config(input)?,
@@ -72,6 +81,7 @@ fn get_config(input: &mut Decoder) -> Option<KeyspaceConfig> {
     Some(KeyspaceConfig {
         filter,
         prefix_filter: codec::get_prefix_rule(input)?,
+        range_filter: None,
         compression: codec::get_compression(input)?,
         key_length: input.optional(Decoder::varint)?.map(|length| length as usize),
         default_ttl: input.optional(Decoder::varint)?.map(Duration::from_millis),

@@ -13,7 +13,7 @@ use skipstone_filter::memory::prefetch;
 use super::arena::{Arena, Slots};
 use super::bloom::Bloom;
 use super::record::{self, Record};
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::sync::{AtomicU64, AtomicUsize};
 
 /// A key that finds this many slots taken goes to the overflow tree. Chance all but never does
 /// that, and keys chosen to collide cost a logarithm each instead of a walk.
@@ -27,7 +27,6 @@ pub(super) struct Index {
     slots: Slots,
     shift: u32,
     pub bloom: Bloom,
-    has_rewrites: AtomicBool,
     keys: CachePadded<AtomicUsize>,
     overflow: RwLock<BTreeMap<Box<[u8]>, u64>>,
 }
@@ -46,7 +45,6 @@ impl Index {
             slots: Slots::zeroed(homes + MAX_PROBES),
             shift: 64 - homes.ilog2(),
             bloom: Bloom::new(homes / SLOTS_PER_BLOOM_WORD),
-            has_rewrites: AtomicBool::new(false),
             keys: CachePadded::default(),
             overflow: RwLock::default(),
         }
@@ -58,12 +56,6 @@ impl Index {
 
     pub fn size_bytes(&self) -> usize {
         size_of_val(&*self.slots) + self.bloom.size_bytes()
-    }
-
-    /// Whether any key has more than one record.
-    #[inline]
-    pub fn has_rewrites(&self) -> bool {
-        self.has_rewrites.load(Relaxed)
     }
 
     #[inline]
@@ -145,8 +137,6 @@ impl Index {
         if previous.is_none() {
             self.keys.store(self.keys() + 1, Relaxed);
             self.bloom.insert(hash);
-        } else if !self.has_rewrites() {
-            self.has_rewrites.store(true, Relaxed);
         }
         let word = hash & HASH_BITS | u64::from(append(previous));
         match slot {
@@ -159,7 +149,6 @@ impl Index {
     pub fn grown(&self, arena: &Arena) -> Self {
         let mut grown = Self::new(2 * self.keys());
         grown.keys.store(self.keys(), Relaxed);
-        grown.has_rewrites.store(self.has_rewrites(), Relaxed);
         let overflow = self.overflow.read();
         let taken = self.slots.iter().map(|slot| slot.load(Relaxed)).filter(|&word| word != 0);
         for word in taken.chain(overflow.values().copied()) {

@@ -1,12 +1,14 @@
 //! The memtable: a keyspace's recent writes, held in memory until a flush puts them in tables.
 //!
 //! The writes are [records](record) in an append-only [arena], under a hash [index].
-//! One thread writes, and any number read without a lock. Nothing is kept in order until a scan
-//! or a flush asks for it, so an insert is one append and one probe.
+//! One thread writes, and any number read without a lock. The keys are put in [order] later and in
+//! batches, so an insert is one append and one probe.
 
 mod arena;
 mod bloom;
 mod index;
+mod list;
+mod maxima;
 mod order;
 mod record;
 mod set;
@@ -19,8 +21,8 @@ use skipstone_sstable::{Direction, Version};
 
 use self::arena::{Arena, ArenaWriter};
 use self::index::Index;
-pub(crate) use self::order::MemtableCursor;
-use self::order::Order;
+pub(crate) use self::list::MemtableCursor;
+use self::order::{BATCH_RECORDS, Order};
 use self::record::Record;
 pub(crate) use self::set::MemtableSet;
 use crate::range_tombstones::{RangeTombstone, RangeTombstones};
@@ -82,10 +84,11 @@ impl Memtable {
         self.index.find(&self.arena, key, hash)?.version_at(seq)
     }
 
-    /// Cursors that between them visit each key once.
+    /// Cursors that between them visit every key, newest first. Several may have the same key.
+    #[inline]
     pub fn cursors(&self, direction: Direction) -> impl Iterator<Item = MemtableCursor> {
-        let lists = self.order.sorted_lists(self).into_iter();
-        lists.map(move |list| MemtableCursor::new(self, list, direction))
+        let lists = self.order.lists(self).into_iter().rev();
+        lists.map(move |list| MemtableCursor::new(list, direction))
     }
 
     /// All records, the latest first.
@@ -110,6 +113,7 @@ struct MemtableWriter {
     memtable: Memtable,
     /// Whether readers need a new [`Memtable`] to see all that was written.
     replaced: bool,
+    records: usize,
 }
 
 impl MemtableWriter {
@@ -122,7 +126,7 @@ impl MemtableWriter {
             range_tombstones: RangeTombstones::default(),
             log_number,
         };
-        Self { memtable, replaced: true }
+        Self { memtable, replaced: true, records: 0 }
     }
 
     pub fn memtable(&self) -> &Memtable {
@@ -147,6 +151,10 @@ impl MemtableWriter {
         });
         tail.bytes.store(tail.bytes.load(Relaxed) + arena.bytes().len() - start, Relaxed);
         tail.record.store(start / record::ALIGN, Release);
+        self.records += 1;
+        if self.records.is_multiple_of(BATCH_RECORDS) {
+            self.memtable.order.sort_in_background(&self.memtable);
+        }
     }
 
     pub fn add_range_tombstone(&mut self, tombstone: RangeTombstone) {

@@ -1,179 +1,142 @@
-//! The memtable's keys in order, worked out when a scan or a flush needs them.
+//! The memtable's keys in order.
 //!
-//! Each call sorts only the keys that are new since the last, and merges them into a few sorted
-//! lists of very different sizes. Writes that alternate with scans never sort everything again.
+//! Writes are sorted in batches, each into a [list](super::list) of its own. A scan or a flush sorts
+//! whatever is new, and the writer has a helper thread do so whenever many writes have gathered. So
+//! no scan has much to sort. Scans also merge the lists, a few at a time, since they pay for each.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use parking_lot::Mutex;
-use skipstone_filter::hash;
-use skipstone_sstable::Direction;
-use skipstone_sstable::key::head;
+use parking_lot::RwLock;
+use smallvec::SmallVec;
 
 use super::Memtable;
-use super::arena::Arena;
-use super::index::Index;
-use super::record::{self, Record};
-use crate::keys::{self, Heads};
+use super::list::SortedList;
 
-/// Each list is at least this many times larger than the next. A scan pays for every list, while
-/// merging a small list into a large one is little more than a copy.
+/// The writer asks for a sort after so many writes, which take about a millisecond to sort.
+pub(super) const BATCH_RECORDS: usize = 1 << 15;
+/// Lists are merged until each is this many times larger than the next. Merging a small list into
+/// a large one is little more than a copy.
 const LIST_RATIO: usize = 64;
-/// How many records ahead a cursor prefetches.
-const PREFETCH_RECORDS: usize = 6;
+/// A scan starts no further merge once it has merged this many keys.
+const MERGED_KEYS_PER_SCAN: usize = 1 << 15;
+
+pub(super) type Lists = SmallVec<[Arc<SortedList>; 4]>;
 
 #[derive(Default)]
-pub(super) struct Order(Mutex<Sorted>);
+pub(super) struct Order {
+    sorted: RwLock<Sorted>,
+    /// The ID of the latest record that the lists cover. It changes only under the write lock.
+    latest_id: AtomicU32,
+    has_helper: AtomicBool,
+}
 
 #[derive(Default)]
 struct Sorted {
-    /// The ID of the latest record that the lists cover.
-    latest_id: u32,
-    lists: Vec<Arc<SortedList>>,
-}
-
-/// The first records of some keys, in key order.
-pub(super) struct SortedList {
-    ids: Vec<u32>,
-    heads: Heads,
+    /// Oldest first.
+    lists: Lists,
+    has_merges_due: bool,
 }
 
 impl Order {
-    pub fn sorted_lists(&self, memtable: &Memtable) -> Vec<Arc<SortedList>> {
-        let sorted = &mut *self.0.lock();
-        let (covered_id, mut ids) = (sorted.latest_id, Vec::new());
-        for record in memtable.records().take_while(|record| record.id > covered_id) {
-            sorted.latest_id = sorted.latest_id.max(record.id);
-            ids.extend(record.is_first().then_some(record.id));
+    /// Lists that cover all writes so far, oldest first.
+    #[inline]
+    pub fn lists(&self, memtable: &Memtable) -> Lists {
+        let latest_id = memtable.tail.record.load(Acquire) as u32;
+        let sorted = self.sorted.read();
+        if latest_id <= self.latest_id.load(Relaxed) && !sorted.has_merges_due {
+            return sorted.lists.clone();
         }
-        ids.reverse();
-        let arena = memtable.arena.bytes();
-        if !ids.is_empty() {
-            let mut list = SortedList::new(arena, ids);
-            while let Some(older) =
-                sorted.lists.pop_if(|older| older.ids.len() < LIST_RATIO * list.ids.len())
-            {
-                list = older.merged(arena, list);
-            }
-            sorted.lists.push(Arc::new(list));
-        }
+        drop(sorted);
+        let sorted = &mut *self.sorted.write();
+        self.sort_new_records(sorted, memtable);
+        sorted.merge_some();
         sorted.lists.clone()
     }
 
+    fn sort_new_records(&self, sorted: &mut Sorted, memtable: &Memtable) {
+        let covered_id = self.latest_id.load(Relaxed);
+        let mut new = memtable.records().take_while(|record| record.id > covered_id).peekable();
+        if let Some(latest) = new.peek() {
+            self.latest_id.store(latest.id, Relaxed);
+            sorted.lists.push(Arc::new(SortedList::new(
+                &memtable.arena,
+                new,
+                sorted.lists.first().map(Arc::as_ref),
+            )));
+            sorted.has_merges_due = true;
+        }
+    }
+
+    /// Starts a thread that sorts what is new and ends. Without it, the next scan or the flush does
+    /// the same work.
+    #[cold]
+    pub fn sort_in_background(&self, memtable: &Memtable) {
+        if self.has_helper.swap(true, Relaxed) {
+            return;
+        }
+        let memtable = memtable.clone();
+        let helper = std::thread::Builder::new().name("skipstone-sort".into()).spawn(move || {
+            let order = &memtable.order;
+            order.sort_new_records(&mut order.sorted.write(), &memtable);
+            order.has_helper.store(false, Relaxed);
+        });
+        if helper.is_err() {
+            self.has_helper.store(false, Relaxed);
+        }
+    }
+
     pub fn size_bytes(&self) -> usize {
-        self.0
-            .lock()
-            .lists
-            .iter()
-            .map(|list| list.ids.len() * (size_of::<u32>() + size_of::<u64>()))
-            .sum()
+        self.sorted.read().lists.iter().map(|list| list.size_bytes()).sum()
     }
 }
 
-impl SortedList {
-    fn new(arena: &[u8], mut ids: Vec<u32>) -> Self {
-        let heads = keys::sort(&mut ids, |id| Record::at(arena, id).key());
-        Self { ids, heads }
-    }
-
-    fn rank(&self, arena: &[u8], key: &[u8]) -> usize {
-        self.heads.rank(key, &self.ids, |at| Record::at(arena, self.ids[at]).key() < key)
-    }
-
-    fn merged(&self, arena: &[u8], newer: Self) -> Self {
-        let prefix = &self.heads.prefix;
-        if newer.ids.len() > self.ids.len() / 4 || !newer.heads.prefix.starts_with(prefix) {
-            return Self::new(arena, [&self.ids[..], &newer.ids].concat());
+impl Sorted {
+    /// Merges neighbours that are too close in size, the smallest first.
+    fn merge_some(&mut self) {
+        let (lists, mut merged_keys) = (&mut self.lists, 0);
+        loop {
+            let due =
+                (1..lists.len()).filter(|&at| lists[at - 1].len() < LIST_RATIO * lists[at].len());
+            let next = due.min_by_key(|&at| lists[at - 1].len() + lists[at].len());
+            self.has_merges_due = next.is_some();
+            let Some(at) = next.filter(|_| merged_keys < MERGED_KEYS_PER_SCAN) else { return };
+            let newer = lists.remove(at);
+            lists[at - 1] = Arc::new(lists[at - 1].merged(&newer));
+            merged_keys += lists[at - 1].len();
         }
-        let len = self.ids.len() + newer.ids.len();
-        let (mut ids, mut heads) = (Vec::with_capacity(len), Vec::with_capacity(len));
-        let mut copied = 0;
-        for id in newer.ids {
-            let key = Record::at(arena, id).key();
-            let rank = self.rank(arena, key);
-            ids.extend_from_slice(&self.ids[copied..rank]);
-            heads.extend_from_slice(&self.heads.heads[copied..rank]);
-            ids.push(id);
-            heads.push(head(key, prefix.len()));
-            copied = rank;
-        }
-        ids.extend_from_slice(&self.ids[copied..]);
-        heads.extend_from_slice(&self.heads.heads[copied..]);
-        Self { ids, heads: Heads::new(prefix.clone(), heads) }
     }
 }
 
-/// A place in one sorted list of a memtable, which moves one way.
-pub(crate) struct MemtableCursor {
-    arena: Arc<Arena>,
-    index: Arc<Index>,
-    list: Arc<SortedList>,
-    position: usize,
-    /// 1 or -1.
-    stride: isize,
-}
+#[cfg(test)]
+mod tests {
+    use skipstone_filter::hash;
+    use skipstone_sstable::Version;
 
-impl MemtableCursor {
-    pub(super) fn new(memtable: &Memtable, list: Arc<SortedList>, direction: Direction) -> Self {
-        let stride = if direction == Direction::Forward { 1 } else { -1 };
-        Self {
-            arena: memtable.arena.clone(),
-            index: memtable.index.clone(),
-            list,
-            position: 0,
-            stride,
+    use super::super::{MemtableWriter, record};
+    use super::*;
+
+    #[test]
+    fn the_first_scan_after_many_writes_sorts_and_merges_only_a_few_batches() {
+        const WRITES: usize = 6 * BATCH_RECORDS + 100;
+        let mut arena = record::new_arena(32 << 20).unwrap();
+        let mut writer = MemtableWriter::new(1, &arena, 0);
+        for seq in 1..=WRITES as u64 {
+            let key = hash(&seq.to_le_bytes()).to_be_bytes();
+            writer.insert(&mut arena, &key, hash(&key), Version::put(seq, b""));
+            while writer.memtable().order.has_helper.load(Relaxed) {
+                std::thread::yield_now();
+            }
         }
-    }
+        let (memtable, order) = (writer.memtable(), &writer.memtable().order);
+        let before = order.sorted.read().lists.clone();
+        let after = order.lists(memtable);
+        let made = after.iter().filter(|list| !before.iter().any(|old| Arc::ptr_eq(old, list)));
+        assert_eq!(made.map(|list| list.len()).sum::<usize>(), 2 * BATCH_RECORDS + 100);
 
-    /// A prefix of all the keys.
-    pub fn common_prefix(&self) -> &[u8] {
-        &self.list.heads.prefix
-    }
-
-    /// As [`skipstone_sstable::Cursor::seek`].
-    pub fn seek(&mut self, key: Option<&[u8]>) -> bool {
-        let rank = key.map(|key| self.list.rank(self.arena.bytes(), key));
-        self.position = match self.stride {
-            1 => rank.unwrap_or(0),
-            _ => rank.unwrap_or(self.list.ids.len()).wrapping_sub(1),
-        };
-        (0..=PREFETCH_RECORDS).for_each(|ahead| self.prefetch(ahead));
-        self.position < self.list.ids.len()
-    }
-
-    #[inline]
-    pub fn step(&mut self) -> bool {
-        self.position = self.position.wrapping_add_signed(self.stride);
-        self.prefetch(PREFETCH_RECORDS);
-        self.position < self.list.ids.len()
-    }
-
-    #[inline]
-    fn prefetch(&self, ahead: usize) {
-        if let Some(&id) =
-            self.list.ids.get(self.position.wrapping_add_signed(self.stride * ahead as isize))
-        {
-            (0..3).for_each(|line| self.arena.prefetch(id as usize * record::ALIGN + 64 * line));
-        }
-    }
-
-    #[inline]
-    fn first_record(&self) -> Record<'_> {
-        Record::at(self.arena.bytes(), self.list.ids[self.position])
-    }
-
-    #[inline]
-    pub fn key(&self) -> &[u8] {
-        self.first_record().key()
-    }
-
-    #[inline]
-    pub fn newest_record(&self) -> Record<'_> {
-        let first = self.first_record();
-        if !self.index.has_rewrites() {
-            return first;
-        }
-        // A key that this index lacks was written after the reader began, and stays invisible.
-        self.index.find(&self.arena, first.key(), hash(first.key())).unwrap_or(first)
+        (0..5).for_each(|_| drop(order.lists(memtable)));
+        let lists = order.lists(memtable);
+        assert_eq!(lists.iter().map(|list| list.len()).collect::<Vec<_>>(), [WRITES - 100, 100]);
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    pub(super) fn is_first(&self) -> bool {
+    fn is_first(&self) -> bool {
         self.previous == 0
     }
 

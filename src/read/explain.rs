@@ -1,13 +1,17 @@
 //! Explaining a lookup: the same code as any `get`, with an observer that writes down each step.
+//! A scan is explained by the code that chooses its tables.
 
 use std::collections::HashMap;
 
 use skipstone_filter::hash;
 
 use super::get::Observer;
+use super::query::Query;
 use super::{Lookup, Reader};
 use crate::error::Result;
-use crate::explanation::{Explanation, FilterAnswer, Outcome, TableVerdict, Verdict};
+use crate::explanation::{
+    Explanation, FilterAnswer, Outcome, RangeExplanation, RunVerdict, TableVerdict, Verdict,
+};
 use crate::run::{Run, StoredTable};
 use crate::skip::candidates::Candidate;
 
@@ -65,8 +69,7 @@ impl Reader<'_> {
                 ),
             };
             is_answered |= gave_answer;
-            let file = stored.table.path().file_name().unwrap_or_default().to_string_lossy().into();
-            tables.push(TableVerdict { level, file, filters, verdict });
+            tables.push(TableVerdict { level, file: file_name(stored), filters, verdict });
         }
         Ok(Explanation {
             key: key.escape_ascii().to_string(),
@@ -79,6 +82,30 @@ impl Reader<'_> {
             outcome,
         })
     }
+}
+
+impl Query {
+    pub fn explain(&self) -> Result<RangeExplanation> {
+        let mut runs = Vec::<RunVerdict>::new();
+        self.choose_runs(|choice| {
+            let (partition, verdict) = (choice.partition_number, choice.verdict);
+            let newer = runs.last().filter(|newer| newer.partition == partition);
+            let level = newer.map_or(0, |newer| newer.level + 1);
+            let files = choice.run.tables[choice.tables.clone()].iter().map(file_name).collect();
+            runs.push(RunVerdict { partition, level, files, verdict });
+        })?;
+        let escaped = |key: &[u8]| key.escape_ascii().to_string();
+        Ok(RangeExplanation {
+            low: escaped(&self.range.low),
+            high: self.range.high.as_deref().map(escaped),
+            seeks: runs.iter().filter(|run| run.verdict.is_seek()).count() as u64,
+            runs,
+        })
+    }
+}
+
+fn file_name(stored: &StoredTable) -> String {
+    stored.table.path().file_name().unwrap_or_default().to_string_lossy().into()
 }
 
 /// The table of `run` that holds `key` in its range, or else one beside it.

@@ -65,7 +65,7 @@ impl Reader<'_> {
         let table = candidate.table();
         let leaf = leaf.map_or_else(|| table.find_leaf(key), Ok)?;
         let resolve = |entry: Entry| self.resolve(key, candidate.version_at(entry, self.seq), take);
-        Ok(table.get_under(leaf, key, hash, resolve)?)
+        Ok(table.get_under(leaf, key, hash, Some(self.seq), resolve)?)
     }
 
     /// What `take` makes of the key's value, if it has one. The lookup counts in the statistics.

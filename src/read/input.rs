@@ -1,12 +1,15 @@
 //! What a merge reads from: part of a memtable, or some tables of a run.
+//!
+//! Here *seek* has its usual meaning for a cursor: to move to a key.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use skipstone_sstable::key::shared_len;
-use skipstone_sstable::{Cursor, Direction, Table, Version};
+use skipstone_sstable::key::{is_less, shared_len};
+use skipstone_sstable::{Cursor, Direction, Seek, Version};
 
 use crate::error::Result;
+use crate::keys::is_before;
 use crate::memtable::{Memtable, MemtableCursor};
 use crate::run::{Run, StoredTable, version_at};
 
@@ -29,6 +32,7 @@ pub(crate) struct RunCursor {
     position: usize,
     direction: Direction,
     uses_cache: bool,
+    as_of: Option<u64>,
 }
 
 impl Input {
@@ -37,6 +41,7 @@ impl Input {
     }
 
     /// The tables in `range` of `run`, for a user's scan.
+    #[inline]
     pub fn of_run(run: &Run, range: Range<usize>, direction: Direction) -> Option<Self> {
         RunCursor::new(&run.tables, range, direction).map(Self::Run)
     }
@@ -45,6 +50,14 @@ impl Input {
     pub fn to_rewrite(tables: Arc<[StoredTable]>) -> Option<Self> {
         RunCursor::new(&tables, 0..tables.len(), Direction::Forward)
             .map(|cursor| Self::Run(RunCursor { uses_cache: false, ..cursor }))
+    }
+
+    /// Spares it from checking the versions that a reader at `seq` does not need.
+    #[inline]
+    pub fn read_only_as_of(&mut self, seq: u64) {
+        if let Self::Run(run) = self {
+            run.as_of = Some(seq);
+        }
     }
 
     /// A prefix of all the keys.
@@ -61,18 +74,20 @@ impl Input {
     /// Whether every version is older than `seq`, as far as can be told without reading them.
     pub fn is_older_than(&self, seq: u64) -> bool {
         match self {
-            Self::Memtable(_) => false,
+            Self::Memtable(cursor) => cursor.newest_seq() < seq,
             Self::Run(run) => {
                 run.tables[run.range.clone()].iter().all(|table| table.max_seq() < seq)
             }
         }
     }
 
-    /// The table that a seek to `key` will search.
-    pub fn table_for(&self, key: Option<&[u8]>) -> Option<&Table> {
-        let Self::Run(run) = self else { return None };
-        let position = run.position_of(key);
-        run.range.contains(&position).then(|| &*run.tables[position].table)
+    /// Whether it has no version above `seq` between where seeks to `from` and to `until` end, as far
+    /// as can be told without reading them.
+    pub fn is_older_between(&self, seq: u64, from: Option<&[u8]>, until: Option<&[u8]>) -> bool {
+        match self {
+            Self::Memtable(cursor) => cursor.newest_seq() <= seq,
+            Self::Run(run) => run.next_newer(run.position_of(from), seq, until).is_none(),
+        }
     }
 
     /// The size of the whole run.
@@ -81,11 +96,46 @@ impl Input {
         run.tables.iter().map(StoredTable::file_bytes).sum()
     }
 
-    /// As [`Cursor::seek`].
-    pub fn seek(&mut self, key: Option<&[u8]>) -> Result<bool> {
+    /// As [`Cursor::begin_seek`]. A seek that is not done goes on in [`Input::table_cursor`].
+    #[inline]
+    pub fn begin_seek(&mut self, key: Option<&[u8]>) -> Result<Seek> {
+        Ok(match self {
+            Self::Memtable(cursor) => Seek::done(cursor.seek(key)),
+            Self::Run(run) => match run.open(run.position_of(key)) {
+                Some(cursor) => cursor.begin_seek(key)?,
+                None => Seek::done(false),
+            },
+        })
+    }
+
+    #[inline(always)]
+    pub fn table_cursor(&mut self) -> &mut Cursor {
         match self {
-            Self::Memtable(cursor) => Ok(cursor.seek(key)),
-            Self::Run(run) => run.seek(key),
+            Self::Run(RunCursor { cursor: Some(cursor), .. }) => cursor,
+            _ => unreachable!("only a seek into a table takes several steps"),
+        }
+    }
+
+    /// Starts fetching what the first steps after a seek will read, or about so much of it.
+    pub fn prefetch_ahead(&self, most_bytes: usize) {
+        match self {
+            Self::Memtable(cursor) => cursor.prefetch_ahead(),
+            Self::Run(run) => {
+                run.cursor.iter().for_each(|cursor| cursor.prefetch_ahead(most_bytes))
+            }
+        }
+    }
+
+    /// Moves on by a key or more, and returns whether there is one. It passes no further key with a
+    /// version above `seq`, and goes no further than a seek to `until`.
+    pub fn skip_older(&mut self, seq: u64, until: Option<&[u8]>) -> Result<bool> {
+        match self {
+            Self::Memtable(cursor) => Ok(cursor.skip_older(seq, until)),
+            Self::Run(run) => match run.next_newer(run.position, seq, until) {
+                Some(position) if position == run.position => Ok(self.step()?.is_some()),
+                Some(position) => run.enter(position, None),
+                None => Ok(until.is_some() && run.enter(run.position_of(until), until)?),
+            },
         }
     }
 
@@ -97,7 +147,7 @@ impl Input {
             Self::Run(run) => {
                 let is_on_key =
                     run.cursor.as_mut().expect("it is on a key").step()? || run.enter_next()?;
-                Ok(is_on_key.then(|| run.cursor().entry().key()))
+                Ok(is_on_key.then(|| run.cursor().key()))
             }
         }
     }
@@ -106,7 +156,7 @@ impl Input {
     pub fn key(&self) -> &[u8] {
         match self {
             Self::Memtable(cursor) => cursor.key(),
-            Self::Run(run) => run.cursor().entry().key(),
+            Self::Run(run) => run.cursor().key(),
         }
     }
 
@@ -138,6 +188,7 @@ impl Input {
 }
 
 impl RunCursor {
+    #[inline]
     fn new(tables: &Arc<[StoredTable]>, range: Range<usize>, direction: Direction) -> Option<Self> {
         let tables = (!range.is_empty()).then(|| tables.clone())?;
         Some(Self {
@@ -148,6 +199,7 @@ impl RunCursor {
             position: 0,
             direction,
             uses_cache: true,
+            as_of: None,
         })
     }
 
@@ -156,8 +208,22 @@ impl RunCursor {
         self.cursor.as_ref().expect("it is on a key")
     }
 
-    fn seek(&mut self, key: Option<&[u8]>) -> Result<bool> {
-        self.enter(self.position_of(key), key)
+    /// The first table from `position` on that has a version above `seq`, unless `until` comes first.
+    fn next_newer(&self, position: usize, seq: u64, until: Option<&[u8]>) -> Option<usize> {
+        let is_reached = |at: &usize| {
+            self.range.contains(at) && {
+                let table = &self.tables[*at];
+                let is_forward = self.direction == Direction::Forward;
+                let first_key = if is_forward { table.min_key() } else { table.max_key() };
+                is_before(first_key, until, self.direction)
+            }
+        };
+        let positions = std::iter::successors(Some(position), |&at| Some(self.after(at)));
+        positions.take_while(is_reached).find(|&at| self.tables[at].max_seq() > seq)
+    }
+
+    fn after(&self, position: usize) -> usize {
+        position.wrapping_add_signed(if self.direction == Direction::Forward { 1 } else { -1 })
     }
 
     /// The position of the table that a seek to `key` ends in. It may lie outside the range.
@@ -165,10 +231,10 @@ impl RunCursor {
         let tables = &self.tables[self.range.clone()];
         let within = match self.direction {
             Direction::Forward => {
-                tables.partition_point(|table| key.is_some_and(|key| table.max_key() < key))
+                tables.partition_point(|table| key.is_some_and(|key| is_less(table.max_key(), key)))
             }
             Direction::Backward => tables
-                .partition_point(|table| key.is_none_or(|key| table.min_key() < key))
+                .partition_point(|table| key.is_none_or(|key| is_less(table.min_key(), key)))
                 .wrapping_sub(1),
         };
         self.range.start.wrapping_add(within)
@@ -176,20 +242,29 @@ impl RunCursor {
 
     #[inline(never)]
     fn enter_next(&mut self) -> Result<bool> {
-        let stride = if self.direction == Direction::Forward { 1 } else { -1 };
-        self.enter(self.position.wrapping_add_signed(stride), None)
+        self.enter(self.after(self.position), None)
     }
 
     fn enter(&mut self, position: usize, key: Option<&[u8]>) -> Result<bool> {
+        let Some(cursor) = self.open(position) else { return Ok(false) };
+        let is_on_key = cursor.seek(key)?;
+        cursor.prefetch_ahead(usize::MAX);
+        Ok(is_on_key)
+    }
+
+    /// The cursor of the table at `position`, if that is in the range.
+    #[inline]
+    fn open(&mut self, position: usize) -> Option<&mut Cursor> {
         if !self.range.contains(&position) {
-            return Ok(false);
+            return None;
         }
-        let StoredTable { table, base_seq, .. } = &self.tables[position];
-        (self.position, self.base_seq) = (position, *base_seq);
-        let cursor = Cursor::new(table.clone(), self.direction);
-        Ok(self
-            .cursor
-            .insert(if self.uses_cache { cursor } else { cursor.without_cache() })
-            .seek(key)?)
+        if self.cursor.is_none() || self.position != position {
+            let StoredTable { table, base_seq, .. } = &self.tables[position];
+            (self.position, self.base_seq) = (position, *base_seq);
+            let cursor = self.cursor.insert(Cursor::new(table.clone(), self.direction));
+            cursor.set_as_of(self.as_of);
+            cursor.set_fills_cache(self.uses_cache);
+        }
+        self.cursor.as_mut()
     }
 }

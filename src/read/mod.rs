@@ -1,18 +1,19 @@
 //! The read path.
 //!
 //! A [lookup](get) goes through the memtables and then the runs, newest first, and stops at the first
-//! version of its key. A [scan] [merges](merge) all of them into one stream in key order.
+//! version of its key. A [scan] [chooses](query) the runs that may hold keys of its range,
+//! [seeks] into them all at once, and [merges](merge) them into one stream in key order.
 
 mod changes;
 mod explain;
 mod get;
 mod multi_get;
 
-mod first_blocks;
 pub(crate) mod input;
 pub(crate) mod merge;
+mod query;
 pub(crate) mod scan;
-pub(crate) mod start_hints;
+mod seeks;
 
 use std::sync::Arc;
 

@@ -213,7 +213,13 @@ impl<'a> Group<'a> {
                     found(each.place, hit)
                 })
             };
-            let answer = candidate.table().get_in(each.block, each.key, each.hash, resolve)?;
+            let answer = candidate.table().get_in(
+                each.block,
+                each.key,
+                each.hash,
+                Some(reader.seq),
+                resolve,
+            )?;
             each.counts.sought(candidate, answer.is_some());
             each.candidates.start = match answer {
                 Some(answer) if answer.is_final() => each.candidates.end,

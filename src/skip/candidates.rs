@@ -13,7 +13,7 @@ use crate::keys::common_prefix;
 use crate::run::{self, Run, StoredTable};
 
 /// All of a partition's tables in flat arrays, so that a lookup reaches their filters with few cache
-/// misses. Key ranges are compared by their [heads](crate::keys).
+/// misses. Key ranges are compared by their [heads](crate::heads).
 pub(crate) struct SkipIndex {
     /// What every key in the tables starts with. The heads are of what follows it.
     prefix: Box<[u8]>,
@@ -26,7 +26,7 @@ pub(crate) struct SkipIndex {
     pub is_resident: bool,
 }
 
-/// A table whose key range holds the key that is being looked up.
+/// What a lookup needs of one table. The table is a *candidate* for a key if its key range holds it.
 pub(crate) struct Candidate {
     min_head: u64,
     /// The table's first filter, if it is in memory: here, so that no pointer is followed to it.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::view::View;
+use crate::dead_stretches::DeadStretches;
 use crate::error::{Error, Result};
-use crate::read::start_hints::StartHints;
 use crate::sync::{ArcSwap, Guard};
 
 /// A keyspace as the store knows it: an ID that is never reused, and the current view.
@@ -14,9 +14,9 @@ pub(crate) struct KeyspaceState {
     pub id: u32,
     pub name: Arc<str>,
     view: ArcSwap<View>,
-    updating: Mutex<()>,
+    /// Held while the view is replaced. It guards what the next view is given.
+    updating: Mutex<Arc<DeadStretches>>,
     routing: RwLock<()>,
-    pub start_hints: Arc<StartHints>,
 }
 
 impl KeyspaceState {
@@ -27,7 +27,6 @@ impl KeyspaceState {
             view: ArcSwap::from_pointee(view),
             updating: Mutex::default(),
             routing: RwLock::default(),
-            start_hints: Arc::default(),
         })
     }
 
@@ -48,11 +47,18 @@ impl KeyspaceState {
 
     /// Replaces the view. Readers that hold the old one go on with it.
     pub fn update(&self, change: impl FnOnce(&View) -> View) {
-        let _updating = self.updating.lock();
+        let dead_stretches = self.updating.lock();
         let view = self.view.load_full();
         if view.gone.is_none() {
-            self.view.store(Arc::new(change(&view)));
+            let mut next = change(&view);
+            next.dead_stretches = dead_stretches.clone();
+            self.view.store(Arc::new(next));
         }
+    }
+
+    /// Keeps what scans have proved so far from the next view, which may not continue this one.
+    pub fn forget_dead_stretches(&self) {
+        *self.updating.lock() = Arc::default();
     }
 
     /// Waits for any reshard, and keeps the next from starting until the result is dropped.

@@ -4,8 +4,10 @@
 //! or corrupt. If a later record or the manifest shows that the bad one had been synced, the log is
 //! damaged and opening fails. If not, a crash cut it short, and it is dropped with all that follows.
 
+use std::path::Path;
+
 use super::ops;
-use super::wal::{self, LogHeader, LogWriter};
+use super::wal::{self, LogHeader, LogWriter, RECORD_HEADER_BYTES};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::directory::{Directory, LOG};
 use crate::ids::FileId;
@@ -44,28 +46,123 @@ impl ReplayedLog {
     }
 }
 
-/// The bytes of each log that `manifest` lists.
-pub(crate) fn read_logs(directory: &Directory, manifest: &Manifest) -> Result<Vec<Vec<u8>>> {
-    let read = |log: &FileId| directory.read(&directory.file_path(log.number, LOG));
-    manifest.logs.iter().map(read).collect::<Result<_>>().map_err(Error::missing_is_damage)
+/// A log that has been replayed as far as its writer had come, and can be replayed further.
+pub(crate) struct FollowedLog {
+    pub memtables: MemtableSet,
+    pub id: FileId,
+    /// Where the replayed records end.
+    end: usize,
+    /// Where the last of them starts, and its header. Before any record, it is the log's header.
+    landmark: (usize, Vec<u8>),
 }
 
-/// Replays the logs that `manifest` lists, oldest first, from their `contents`.
+impl From<ReplayedLog> for FollowedLog {
+    fn from(log: ReplayedLog) -> Self {
+        let start = log.records.len().checked_sub(1).map(|last| log.end_of(last));
+        let range = start.map_or(0..log.header.len, |start| start..start + RECORD_HEADER_BYTES);
+        let landmark = (range.start, log.bytes[range].to_vec());
+        Self { end: log.end(), landmark, memtables: log.memtables, id: log.id }
+    }
+}
+
+impl FollowedLog {
+    /// Replays the records that have been added. `None` means that only a replay from the start can
+    /// tell what the log holds now: it was cut back, it is damaged, or it has outgrown its memory.
+    pub fn read_on(&mut self, directory: &Directory, manifest: &Manifest) -> Option<()> {
+        let path = directory.file_path(self.id.number, LOG);
+        let file = directory.fs().open(&path).ok()?;
+        let read = |start: usize, len: usize| {
+            let mut bytes = vec![0; len];
+            file.read_at(&mut bytes, start as u64).ok().map(|()| bytes)
+        };
+        let bytes = read(self.end, (file.size() as usize).checked_sub(self.end)?)?;
+        read(self.landmark.0, self.landmark.1.len()).filter(|now| *now == self.landmark.1)?;
+
+        // A record's checksums are seeded with the log's ID plus its offset, so the rest of a log
+        // reads as a whole one with a higher ID.
+        let id = self.id.id.wrapping_add(self.end as u64);
+        let rest = LogHeader { id, store_id: None, len: 0 };
+        let new = Batches::read(&path, rest, &bytes, self.memtables.last_seq).ok()?;
+        let last_seq = new.ends.last().map_or(self.memtables.last_seq, |end| end.1);
+        if last_seq < new.synced_seq || !self.memtables.has_room_for(new.cost_bytes) {
+            return None;
+        }
+        new.apply(&mut self.memtables);
+        if let Some((&(end, _), earlier)) = new.ends.split_last() {
+            let start = earlier.last().map_or(0, |end| end.0);
+            self.landmark = (self.end + start, bytes[start..][..RECORD_HEADER_BYTES].to_vec());
+            self.end += end;
+        }
+        (!has_unlisted_keyspace(&self.memtables, manifest)).then_some(())
+    }
+}
+
+/// The records of a log that follow on from some write with no gap.
+#[derive(Default)]
+struct Batches<'a> {
+    payloads: Vec<&'a [u8]>,
+    /// Where each ends, and its last sequence number.
+    ends: Vec<(usize, u64)>,
+    cost_bytes: usize,
+    /// The newest write that any whole record shows to have been synced, even one beyond a gap.
+    synced_seq: u64,
+}
+
+impl<'a> Batches<'a> {
+    fn read(path: &Path, header: LogHeader, bytes: &'a [u8], last_seq: u64) -> Result<Self> {
+        let (mut batches, mut seq, mut end) = (Self::default(), last_seq, header.len);
+        for record in wal::records(header, bytes) {
+            batches.synced_seq = record.durable_seq.max(batches.synced_seq);
+            if record.start == end && record.first_seq == seq + 1 {
+                for op in ops::decode(record.payload) {
+                    let op = op.filter(|(_, op)| op.check_limits().is_ok());
+                    let (_, op) = op.ok_or_else(|| {
+                        Error::damaged(path, end as u64, "a batch does not decode")
+                    })?;
+                    seq += 1;
+                    batches.cost_bytes += op.cost_bytes();
+                }
+                end = record.end();
+                batches.payloads.push(record.payload);
+                batches.ends.push((end, seq));
+            }
+        }
+        Ok(batches)
+    }
+
+    fn apply(&self, memtables: &mut MemtableSet) {
+        for (keyspace, op) in self.payloads.iter().copied().flat_map(ops::decode).flatten() {
+            memtables.add_keyspace(keyspace, || 0);
+            ops::apply(memtables, keyspace, op);
+        }
+    }
+}
+
+fn has_unlisted_keyspace(memtables: &MemtableSet, manifest: &Manifest) -> bool {
+    memtables.memtables().any(|(keyspace, _)| keyspace >= manifest.counters.next_keyspace_id)
+}
+
+/// The bytes of each of `logs`.
+pub(crate) fn read_logs(directory: &Directory, logs: &[FileId]) -> Result<Vec<Vec<u8>>> {
+    let read = |log: &FileId| directory.read(&directory.file_path(log.number, LOG));
+    logs.iter().map(read).collect::<Result<_>>().map_err(Error::missing_is_damage)
+}
+
+/// Replays the logs that `manifest` lists after the `known` ones, oldest first, from their
+/// `contents`. `capacity` gives the size of each one's memtables from what its writes take.
 pub(crate) fn replay(
     directory: &Directory,
     manifest: &Manifest,
+    known: &[FollowedLog],
     contents: Vec<Vec<u8>>,
-    capacity_bytes: usize,
+    capacity: impl Fn(usize) -> usize,
 ) -> Result<Vec<ReplayedLog>> {
     let mut logs: Vec<ReplayedLog> = Vec::new();
-    let mut last_seq = manifest.counters.flushed_seq;
-    for (&id, bytes) in manifest.logs.iter().zip(contents) {
-        let log = replay_one(directory, id, bytes, last_seq, capacity_bytes)?;
-        if log
-            .memtables
-            .memtables()
-            .any(|(keyspace, _)| keyspace >= manifest.counters.next_keyspace_id)
-        {
+    let mut last_seq =
+        known.last().map_or(manifest.counters.flushed_seq, |log| log.memtables.last_seq);
+    for (&id, bytes) in manifest.logs[known.len()..].iter().zip(contents) {
+        let log = replay_one(directory, id, bytes, last_seq, &capacity)?;
+        if has_unlisted_keyspace(&log.memtables, manifest) {
             return Err(Manifest::outdated_by(directory, &directory.file_path(id.number, LOG)));
         }
         last_seq = log.memtables.last_seq;
@@ -92,7 +189,7 @@ fn replay_one(
     id: FileId,
     bytes: Vec<u8>,
     last_seq: u64,
-    capacity_bytes: usize,
+    capacity: impl Fn(usize) -> usize,
 ) -> Result<ReplayedLog> {
     let path = directory.file_path(id.number, LOG);
     let header = LogHeader::read(&path, &bytes)?;
@@ -100,29 +197,11 @@ fn replay_one(
         return Err(Error::damaged(&path, 0, "it is not the log that the manifest lists"));
     }
 
-    let (mut seq, mut end, mut cost_bytes, mut synced_seq) = (last_seq, header.len, 0, 0);
-    let (mut payloads, mut records) = (Vec::new(), Vec::new());
-    for record in wal::records(header, &bytes) {
-        synced_seq = record.durable_seq.max(synced_seq);
-        if record.start == end && record.first_seq == seq + 1 {
-            for op in ops::decode(record.payload) {
-                let op = op.filter(|(_, op)| op.check_limits().is_ok());
-                let (_, op) =
-                    op.ok_or_else(|| Error::damaged(&path, end as u64, "a batch does not decode"))?;
-                (seq, cost_bytes) = (seq + 1, cost_bytes + op.cost_bytes());
-            }
-            end = record.end();
-            payloads.push(record.payload);
-            records.push((end, seq));
-        }
-    }
-
-    let mut memtables = MemtableSet::new(id.number, last_seq, capacity_bytes.max(cost_bytes))
+    let batches = Batches::read(&path, header, &bytes, last_seq)?;
+    let mut memtables = MemtableSet::new(id.number, last_seq, capacity(batches.cost_bytes))
         .doing("allocate a memtable for", &directory.path)?;
-    for (keyspace, op) in payloads.into_iter().flat_map(ops::decode).flatten() {
-        memtables.add_keyspace(keyspace, || 0);
-        ops::apply(&mut memtables, keyspace, op);
-    }
+    batches.apply(&mut memtables);
+    let Batches { ends: records, synced_seq, .. } = batches;
     Ok(ReplayedLog { memtables, id, header, bytes, records, synced_seq })
 }
 

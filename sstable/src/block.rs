@@ -7,19 +7,24 @@
 //! The header has a checksum, and each entry starts with its own, so a lookup checks only the
 //! few bytes that its answer rests on. A tag is one byte of the key's hash.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use skipstone_filter::memory::prefetch;
 
 use crate::codec::{Decoder, checksum};
 use crate::entry::{Entry, Version};
+use crate::history::{self, History, MAX_PLAIN_BYTES};
+use crate::key::is_less;
 
 /// Blocks start at multiples of this, which lets a 32-bit index address 64 GiB.
 pub(crate) const ALIGN: usize = 16;
 /// More entries would make a tag match the wrong key too often.
 const MAX_ENTRIES: usize = 128;
-const CHECKSUM_BYTES: usize = 4;
+pub(crate) const CHECKSUM_BYTES: usize = 4;
 const FIXED_BYTES: usize = 8;
+/// Each round of a [`Search`] narrows it to one of so many parts.
+const SEARCH_PARTS: usize = 8;
 
 /// What is wrong with a block, and how far into it.
 pub(crate) struct Damage {
@@ -101,15 +106,39 @@ impl Header {
         offset(&offsets[position])..offsets.get(position + 1).map_or(self.end, offset)
     }
 
-    /// The checked entry that lies in `span`.
+    /// The checked entry that lies in `span`. For a reader `as_of` a sequence number, it may lack the
+    /// versions that the reader does not need.
     #[inline(always)]
-    pub fn entry<'a>(&self, block: &'a [u8], span: Range<usize>) -> Result<Entry<'a>, Damage> {
+    pub fn entry<'a>(
+        &self,
+        block: &'a [u8],
+        span: Range<usize>,
+        as_of: Option<u64>,
+    ) -> Result<Entry<'a>, Damage> {
         let at = span.start;
-        let payload = checked(block, span, self.seed)
-            .ok_or(Damage { at, what: "an entry fails its checksum" })?;
-        Entry::decode(payload)
+        let entry = if span.len() > MAX_PLAIN_BYTES {
+            self.long_entry(block, span, as_of)
+        } else {
+            checked(block, span, self.seed).map(Entry::decode)
+        };
+        (entry.ok_or(Damage { at, what: "an entry fails its checksum" })?)
             .filter(Entry::is_well_formed)
             .ok_or(Damage { at, what: "an entry does not decode" })
+    }
+
+    /// The outer `None` is a checksum that fails, and the inner one an entry that does not decode.
+    #[inline(never)]
+    fn long_entry<'a>(
+        &self,
+        block: &'a [u8],
+        span: Range<usize>,
+        as_of: Option<u64>,
+    ) -> Option<Option<Entry<'a>>> {
+        let Some(history) = History::parse(block.get(span.clone())?) else {
+            return checked(block, span, self.seed).map(Entry::decode);
+        };
+        checked(block, span.start..span.start + history.head_bytes, self.seed)?;
+        history.entry(self.seed.map(|seed| seed.wrapping_add(span.start as u64)), as_of).map(Some)
     }
 
     /// The entry of `key` in a block whose header has not been read yet.
@@ -119,13 +148,14 @@ impl Header {
         seed: Seed,
         key: &[u8],
         hash: u64,
+        as_of: Option<u64>,
     ) -> Result<Option<Entry<'a>>, Damage> {
         // A key has one entry, so a checked entry with the key is proof by itself. Every other
         // answer rests on the header.
         let mut found = Ok(None);
         if let Some(header) = Self::peek(block).map(|header| Self { seed, ..header }) {
             for position in header.tagged(block, hash) {
-                match header.entry(block, header.span(block, position)) {
+                match header.entry(block, header.span(block, position), as_of) {
                     Ok(entry) if entry.key == key => return Ok(Some(entry)),
                     Ok(_) => {}
                     Err(damage) => found = Err(damage),
@@ -134,42 +164,64 @@ impl Header {
         }
         Self::read(block, seed).and(found)
     }
+}
 
-    /// How many of the block's keys are less than `key`.
-    pub fn rank(&self, block: &[u8], key: &[u8]) -> Result<usize, Damage> {
-        // The search would miss the cache at each step, one after the other. This fetches what
-        // its first three steps will read.
-        for eighth in 1..8 {
-            prefetch(block.as_ptr().wrapping_add(self.span(block, self.count * eighth / 8).start));
+/// A search for how many of a block's keys are less than some key.
+///
+/// A plain binary search would miss the cache at each step, one after the other. This one goes in
+/// rounds of three steps, and all that a round may read can be prefetched at once.
+///
+/// It reads unchecked keys. But it compares both neighbours of its answer, and the block was written
+/// in order. So if those two are whole, the answer is right.
+#[derive(Clone, Copy)]
+pub(crate) struct Search {
+    /// The answer is from `low` to `high`, both included.
+    low: usize,
+    high: usize,
+}
+
+impl Search {
+    pub fn new(header: &Header) -> Self {
+        Self { low: 0, high: header.count }
+    }
+
+    #[inline(always)]
+    pub fn answer(self) -> Option<usize> {
+        (self.low == self.high).then_some(self.low)
+    }
+
+    /// The position of the last key before `part`, which is from 1.
+    #[inline(always)]
+    fn probe(self, part: usize) -> usize {
+        self.low + (self.high - self.low) * part / SEARCH_PARTS
+    }
+
+    /// Starts fetching what [`Search::narrow`] will read.
+    #[inline(always)]
+    pub fn prefetch(self, header: &Header, block: &[u8]) {
+        for part in 1..SEARCH_PARTS {
+            let key = header.span(block, self.probe(part)).start + CHECKSUM_BYTES;
+            prefetch(block.as_ptr().wrapping_add(key));
         }
-        let (mut low, mut high) = (0, self.count);
-        let mut eighths = 0..8usize;
-        while low < high {
-            let eighth = eighths.start.midpoint(eighths.end);
-            let middle = match eighths.len() {
-                0 | 1 => low.midpoint(high),
-                _ => (self.count * eighth / 8).clamp(low, high - 1),
-            };
-            let span = self.span(block, middle);
-            let entry = block.get(span.start + CHECKSUM_BYTES..span.end).and_then(Entry::decode);
-            if entry.is_some_and(|entry| entry.key < key) {
-                (low, eighths.start) = (middle + 1, eighth);
-            } else {
-                (high, eighths.end) = (middle, eighth);
-            }
-            if eighths.len() == 1 && low < high {
-                (low..high).for_each(|next| {
-                    prefetch(block.as_ptr().wrapping_add(self.span(block, next).start))
-                });
-                eighths = 0..0;
-            }
+    }
+
+    /// One round, of a search that has no answer yet.
+    #[inline(always)]
+    pub fn narrow(self, header: &Header, block: &[u8], key: &[u8]) -> Self {
+        let is_below = |position| {
+            let start = header.span(block, position).start + CHECKSUM_BYTES;
+            let entry = block.get(start..).and_then(Entry::decode);
+            entry.is_some_and(|entry| is_less(entry.key, key))
+        };
+        let (mut part, mut next) = (0, self);
+        for step in [SEARCH_PARTS / 2, SEARCH_PARTS / 4, SEARCH_PARTS / 8] {
+            let position = self.probe(part + step);
+            let is_below = is_below(position);
+            part = select_unpredictable(is_below, part + step, part);
+            next.low = select_unpredictable(is_below, position + 1, next.low);
+            next.high = select_unpredictable(is_below, next.high, position);
         }
-        // The search read unchecked keys, but it compared both neighbours of its answer, and the
-        // block was written in order. If those two are whole, the answer is right.
-        for position in low.saturating_sub(1)..self.count.min(low + 1) {
-            self.entry(block, self.span(block, position))?;
-        }
-        Ok(low)
+        next
     }
 }
 
@@ -185,17 +237,15 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    /// Encodes an entry after the accepted ones, and returns it.
+    /// Encodes an entry after the accepted ones.
     #[inline]
-    pub fn stage<'v>(
-        &mut self,
-        key: &[u8],
-        versions: impl IntoIterator<Item = Version<'v>>,
-    ) -> &[u8] {
+    pub fn stage<'v>(&mut self, key: &[u8], versions: impl IntoIterator<Item = Version<'v>>) {
         self.entries.extend_from_slice(&[0; CHECKSUM_BYTES]);
         let start = self.entries.len();
         Entry::encode(key, versions, &mut self.entries);
-        &self.entries[start..]
+        if CHECKSUM_BYTES + self.entries.len() - start > MAX_PLAIN_BYTES {
+            history::add_lines(&mut self.entries, start);
+        }
     }
 
     /// Whether the staged entry must go to the next block, if this one may take `limit` bytes.
@@ -237,7 +287,12 @@ impl Builder {
         let mut start = 0;
         for end in self.ends.drain(..) {
             self.header.extend_from_slice(&narrow(first_entry + start).to_le_bytes());
-            seal(&mut self.entries[start..end], first_entry + start, seed);
+            let (mut entry, at) = (&mut self.entries[start..end], first_entry + start);
+            if entry.len() > MAX_PLAIN_BYTES {
+                let len = history::seal_lines(entry, seed.map(|seed| seed.wrapping_add(at as u64)));
+                entry = &mut entry[..len];
+            }
+            seal(entry, at, seed);
             start = end;
         }
         seal(&mut self.header, 0, seed);

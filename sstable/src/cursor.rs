@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use skipstone_filter::memory::prefetch;
 
-use crate::block::Header;
+use crate::block::{Header, Search};
 use crate::entry::{Entry, MAX_SEQ};
 use crate::error::Result;
-use crate::index::BlockRef;
+use crate::index::{BlockRef, Leaf};
+use crate::key::is_less;
 use crate::seek::prefetch_large;
 use crate::table::Table;
 
@@ -20,6 +21,8 @@ const ADVICE_BYTES: Range<u64> = 32 << 10..2 << 20;
 /// How far ahead of its entry a scan prefetches. A merge reads more streams than the processor
 /// follows by itself.
 const PREFETCH_BYTES: usize = 1024;
+/// How many cache lines a seek fetches for the two entries that it ends between.
+const ENTRY_LINES: usize = 5;
 
 /// Which way a scan goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,12 +47,49 @@ pub struct Cursor {
     table: Arc<Table>,
     read_ahead: ReadAhead,
     fills_cache: bool,
+    as_of: Option<u64>,
+}
+
+/// A [`Cursor::seek`] that is under way.
+///
+/// A seek is a chain of cache misses. To overlap those of several cursors, call
+/// [`Cursor::prefetch_for`] on each and then [`Cursor::continue_seek`] on each, until all are done.
+#[derive(Clone, Copy)]
+pub struct Seek(Stage);
+
+/// What a seek reads next.
+#[derive(Clone, Copy)]
+enum Stage {
+    Leaf(Leaf),
+    /// The block that the key lies in.
+    Block(BlockRef),
+    /// The table's first or last block, for a key that lies before all that the cursor will meet.
+    Edge(BlockRef),
+    Keys(Search),
+    /// The entries on each side of this position.
+    Entries(usize),
+    Done(bool),
+}
+
+impl Seek {
+    /// A seek that has nothing to do.
+    #[inline]
+    pub fn done(is_on_key: bool) -> Self {
+        Self(Stage::Done(is_on_key))
+    }
+
+    /// Once it is done, whether the cursor is on a key.
+    #[inline]
+    pub fn outcome(&self) -> Option<bool> {
+        if let Stage::Done(is_on_key) = self.0 { Some(is_on_key) } else { None }
+    }
 }
 
 /// Where the parts of the current entry lie in the window.
 #[derive(Clone, Copy, Default)]
 struct Place {
     key: usize,
+    key_end: usize,
     versions: usize,
     /// Where the value starts, and its sequence number, if the entry is a plain one.
     value: usize,
@@ -68,42 +108,40 @@ struct ReadAhead {
 
 impl ReadAhead {
     /// The stored bytes of `block`, as a buffer and a range of it.
-    fn fetch(
-        &mut self,
-        table: &Table,
+    fn fetch<'a>(
+        &'a mut self,
+        table: &'a Table,
         block: BlockRef,
         direction: Direction,
-    ) -> Result<(&Bytes, Range<usize>)> {
+    ) -> Result<(&'a Bytes, Range<usize>)> {
         let (file, data_bytes) = (&table.file, table.properties.data_bytes);
         if block.start > block.end || block.end > data_bytes {
             return Err(file.damaged(block.start, "the index points outside the data blocks"));
         }
         let ahead = |bytes: u64| table.extended(block, direction, bytes);
         let is_covered = self.range.start <= block.start && block.end <= self.range.end;
-        let base = if let Some(map) = &file.map {
-            if self.bytes.is_empty() {
-                self.bytes = map.clone();
-            }
+        let (buffer, base) = if let Some(map) = &file.map {
             if !is_covered && self.scanned_bytes >= ADVICE_BYTES.start {
                 self.range = ahead(ADVICE_BYTES.end.min(4 * self.scanned_bytes));
                 file.source.will_need(self.range.clone());
             }
-            0
+            (map, 0)
         } else {
             if !is_covered {
                 let range = ahead(self.scanned_bytes.min(MAX_READ_BYTES));
                 self.bytes = file.read(range.clone())?.into_owned().into();
                 self.range = range;
             }
-            self.range.start
+            (&self.bytes, self.range.start)
         };
         self.scanned_bytes += block.end - block.start;
-        Ok((&self.bytes, (block.start - base) as usize..(block.end - base) as usize))
+        Ok((buffer, (block.start - base) as usize..(block.end - base) as usize))
     }
 }
 
 impl Cursor {
     /// A cursor that stands on nothing yet.
+    #[inline]
     pub fn new(table: Arc<Table>, direction: Direction) -> Self {
         Self {
             window: Bytes::new(),
@@ -116,6 +154,7 @@ impl Cursor {
             table,
             read_ahead: ReadAhead::default(),
             fills_cache: true,
+            as_of: None,
         }
     }
 
@@ -124,36 +163,150 @@ impl Cursor {
         Self { fills_cache: false, ..self }
     }
 
+    /// The same in place: `false` keeps the scan out of the block cache.
+    #[inline]
+    pub fn set_fills_cache(&mut self, fills_cache: bool) {
+        self.fills_cache = fills_cache;
+    }
+
+    /// Lets entries lack the versions that a reader at `seq` does not need.
+    #[inline]
+    pub fn set_as_of(&mut self, seq: Option<u64>) {
+        self.as_of = seq;
+    }
+
     /// Moves to the first key at or above `key`, or going backward to the last key below it. With
     /// no key, moves to the table's first or last. Returns whether there is such a key.
     pub fn seek(&mut self, key: Option<&[u8]>) -> Result<bool> {
-        let table = &*self.table;
-        let properties = &table.properties;
+        let mut seek = self.begin_seek(key)?;
+        loop {
+            if let Some(is_on_key) = seek.outcome() {
+                return Ok(is_on_key);
+            }
+            self.prefetch_for(&seek, 0);
+            self.continue_seek(&mut seek, key)?;
+        }
+    }
+
+    /// The first step of [`Cursor::seek`].
+    #[inline]
+    pub fn begin_seek(&self, key: Option<&[u8]>) -> Result<Seek> {
+        let Table { properties, index, file, .. } = &*self.table;
         let forward = self.direction == Direction::Forward;
-        let (block, inside) = match key {
-            Some(key) if key <= properties.min_key.as_slice() && !forward => return Ok(false),
-            Some(key) if key > properties.max_key.as_slice() && forward => return Ok(false),
-            Some(key)
-                if properties.min_key.as_slice() < key && key <= properties.max_key.as_slice() =>
-            {
-                (table.find_block(table.find_leaf(key)?, key)?, Some(key))
+        let (is_before, is_after) = key.map_or((forward, !forward), |key| {
+            (!is_less(&properties.min_key, key), is_less(&properties.max_key, key))
+        });
+        Ok(Seek(match key {
+            Some(key) if !is_before && !is_after => Stage::Leaf(index.find_leaf(file, key)?),
+            _ if is_before != forward => Stage::Done(false),
+            _ if forward => Stage::Edge(index.block(file, 0)?),
+            _ => Stage::Edge(index.block(file, properties.blocks as usize - 1)?),
+        }))
+    }
+
+    /// Starts reading from the disk what the next step of `seek` needs. With the block come the
+    /// `more_bytes` that a scan reaches after it.
+    pub fn will_need_for(&self, seek: &Seek, more_bytes: u64) {
+        match seek.0 {
+            Stage::Leaf(leaf) => self.table.will_need_leaf(leaf),
+            Stage::Block(block) | Stage::Edge(block) if !self.is_in(block) => {
+                self.table.will_need_from(block, self.direction, more_bytes);
             }
-            _ if forward => (table.index.block(&table.file, 0)?, None),
-            _ => (table.index.block(&table.file, properties.blocks as usize - 1)?, None),
+            _ => {}
+        }
+    }
+
+    /// Starts fetching from memory what the next step of `seek` needs. With the block come the
+    /// addresses of the `more_pages` that a scan reaches after it.
+    #[inline(always)]
+    pub fn prefetch_for(&self, seek: &Seek, more_pages: usize) {
+        match seek.0 {
+            Stage::Leaf(leaf) => self.table.prefetch_leaf(leaf),
+            Stage::Block(block) | Stage::Edge(block) => {
+                self.table.prefetch_header(block);
+                self.table.prefetch_pages_after(block, self.direction, more_pages);
+            }
+            Stage::Keys(search) => search.prefetch(&self.header, self.block_bytes()),
+            Stage::Entries(below) => {
+                let bytes = self.block_bytes();
+                let at = self.header.span(bytes, below.min(self.header.count - 1)).start;
+                for line in 0..ENTRY_LINES {
+                    prefetch(bytes.as_ptr().wrapping_add(at + 64 * line).wrapping_sub(128));
+                }
+            }
+            Stage::Done(_) => {}
+        }
+    }
+
+    /// Takes the next step of `seek`, which was begun with `key`.
+    #[inline(always)]
+    pub fn continue_seek(&mut self, seek: &mut Seek, key: Option<&[u8]>) -> Result<()> {
+        let key = key.unwrap_or_default();
+        seek.0 = match seek.0 {
+            Stage::Leaf(leaf) => Stage::Block(self.table.find_block(leaf, key)?),
+            Stage::Block(block) => {
+                self.jump_to(block)?;
+                Stage::Keys(Search::new(&self.header))
+            }
+            Stage::Edge(block) => {
+                self.jump_to(block)?;
+                let is_forward = self.direction == Direction::Forward;
+                Stage::Entries(if is_forward { 0 } else { self.header.count })
+            }
+            Stage::Keys(search) => {
+                let search = search.narrow(&self.header, self.block_bytes(), key);
+                search.answer().map_or(Stage::Keys(search), Stage::Entries)
+            }
+            Stage::Entries(below) => Stage::Done(self.stand_beside(below)?),
+            done @ Stage::Done(_) => done,
         };
-        self.read_ahead.scanned_bytes = 0;
-        self.enter(block)?;
-        let Some(key) = inside else { return self.stand() };
-        let bytes = &self.window[self.block_bytes.clone()];
-        let below =
-            self.header.rank(bytes, key).map_err(|damage| self.table.block_error(block, damage))?;
-        self.position = if forward { below } else { below.wrapping_sub(1) };
-        if self.position < self.header.count {
-            let start = self.header.span(bytes, self.position).start;
-            let first = if forward { start } else { start.wrapping_sub(PREFETCH_BYTES) };
-            for at in (0..PREFETCH_BYTES).step_by(64) {
-                prefetch(bytes.as_ptr().wrapping_add(first).wrapping_add(at));
-            }
+        Ok(())
+    }
+
+    /// Starts fetching the entries that the first steps after a seek will come to.
+    #[inline]
+    pub fn prefetch_ahead(&self, most_bytes: usize) {
+        let bytes = most_bytes.min(PREFETCH_BYTES);
+        let behind = if self.direction == Direction::Forward { 0 } else { bytes };
+        let first = self.window.as_ptr().wrapping_add(self.place.key).wrapping_sub(behind);
+        (0..bytes).step_by(64).for_each(|at| prefetch(first.wrapping_add(at)));
+    }
+
+    #[inline(always)]
+    fn block_bytes(&self) -> &[u8] {
+        &self.window[self.block_bytes.clone()]
+    }
+
+    #[inline(always)]
+    fn is_in(&self, block: BlockRef) -> bool {
+        self.header.count > 0 && self.block == block
+    }
+
+    #[inline]
+    fn jump_to(&mut self, block: BlockRef) -> Result<()> {
+        if self.is_in(block) {
+            return Ok(());
+        }
+        // Seeks that go from each block to the next are a scan, and earn its read-ahead.
+        if block.number.abs_diff(self.block.number) > 1 {
+            self.read_ahead.scanned_bytes = 0;
+        }
+        self.enter(block)
+    }
+
+    /// Ends a seek whose key is above the first `below` keys of the block. The entry that it leaves
+    /// behind is checked too, since the search rests on it.
+    #[inline]
+    fn stand_beside(&mut self, below: usize) -> Result<bool> {
+        let behind;
+        (behind, self.position) = match self.direction {
+            Direction::Forward => (below.wrapping_sub(1), below),
+            Direction::Backward => (below, below.wrapping_sub(1)),
+        };
+        if behind < self.header.count {
+            let bytes = self.block_bytes();
+            (self.header.entry(bytes, self.header.span(bytes, behind), Some(MAX_SEQ)))
+                .map_err(|damage| self.table.block_error(self.block, damage))?;
         }
         self.stand()
     }
@@ -178,9 +331,13 @@ impl Cursor {
     /// The entry that the cursor stands on.
     #[inline(always)]
     pub fn entry(&self) -> Entry<'_> {
-        let Place { key, versions, end, .. } = self.place;
-        let (key, versions) = self.window[key..end].split_at(versions - key);
-        Entry { key, versions }
+        Entry { key: self.key(), versions: &self.window[self.place.versions..self.place.end] }
+    }
+
+    /// The key of [`Cursor::entry`].
+    #[inline(always)]
+    pub fn key(&self) -> &[u8] {
+        &self.window[self.place.key..self.place.key_end]
     }
 
     /// Whether the entry is a plain one, which is a single value that never expires, and its
@@ -193,8 +350,7 @@ impl Cursor {
     /// The key and the value of a [plain](Cursor::is_plain_at) entry, with nothing to decode.
     #[inline(always)]
     pub fn plain_entry(&self) -> (&[u8], &[u8]) {
-        let Place { key, versions, value, end, .. } = self.place;
-        (&self.window[key..versions], &self.window[value..end])
+        (self.key(), &self.window[self.place.value..self.place.end])
     }
 
     /// Checks the entry at `position`, in the next block if this one has run out.
@@ -211,18 +367,14 @@ impl Cursor {
         };
         prefetch(bytes.as_ptr().wrapping_add(ahead));
         prefetch(bytes.as_ptr().wrapping_add(ahead).wrapping_add(64));
-        let end = self.block_bytes.start + span.end;
-        match self.header.entry(bytes, span) {
+        match self.header.entry(bytes, span, self.as_of) {
             Ok(entry) => {
-                let versions = end - entry.versions.len();
+                let offset = |part: &[u8]| part.as_ptr().addr() - self.window.as_ptr().addr();
+                let (key, versions) = (offset(entry.key), offset(entry.versions));
+                let end = versions + entry.versions.len();
                 let (plain_seq, value) = entry.plain().unwrap_or((u64::MAX, &[]));
-                self.place = Place {
-                    key: versions - entry.key.len(),
-                    versions,
-                    value: end - value.len(),
-                    plain_seq,
-                    end,
-                };
+                let (key_end, value) = (key + entry.key.len(), end - value.len());
+                self.place = Place { key, key_end, versions, value, plain_seq, end };
                 Ok(true)
             }
             Err(damage) => Err(self.table.block_error(self.block, damage)),
@@ -238,7 +390,8 @@ impl Cursor {
         if number as u64 >= self.table.properties.blocks {
             return Ok(false);
         }
-        self.block.number = number;
+        // If the index cannot be read, `skip_block` must still get past this block.
+        (self.block.number, self.header) = (number, Header::default());
         let block = self.table.index.block(&self.table.file, number)?;
         self.enter(block)?;
         if self.table.has_large_entries() {

@@ -120,7 +120,7 @@ impl<'a> Version<'a> {
 
     /// Decodes the first version of `bytes`, and returns it with the versions after it.
     #[inline]
-    fn decode(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+    pub(crate) fn decode(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let mut input = Decoder::new(bytes);
         let flags = input.u8()?;
         let seq_bytes = input.take(usize::from(flags & SEQ_LEN_MASK))?;

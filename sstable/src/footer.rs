@@ -20,6 +20,7 @@ const MAGIC: &[u8; 8] = b"SKIPSST\n";
 pub(crate) const INDEX: u8 = 1;
 pub(crate) const FILTER: u8 = 2;
 pub(crate) const PROPERTIES: u8 = 3;
+pub(crate) const RANGE_FILTER: u8 = 4;
 
 /// One line of the directory.
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
 //! Looking into a table: where its bytes go, and whether all of them are right.
 
 use std::borrow::Cow;
+use std::ops::Bound::Included;
 use std::ops::Range;
 
 use skipstone_filter::hash;
@@ -16,7 +17,7 @@ use crate::table::Table;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Part {
-    /// `data`, `index`, `filter`, `properties`, `directory`, `footer` or `unknown`.
+    /// `data`, `index`, `filter`, `range filter`, `properties`, `directory`, `footer` or `unknown`.
     pub name: &'static str,
     /// Where it starts.
     pub offset: u64,
@@ -31,6 +32,7 @@ impl Table {
             let name = match listing.kind {
                 footer::INDEX => "index",
                 footer::FILTER => "filter",
+                footer::RANGE_FILTER => "range filter",
                 footer::PROPERTIES => "properties",
                 _ => "unknown",
             };
@@ -97,10 +99,11 @@ impl Table {
         if bytes[header.end..].iter().any(|&byte| byte != 0) {
             return Err(damaged(header.end, "a block's padding is not zero"));
         }
+        let range_filter = self.range_filter().and_then(|block| block.filter());
         for position in 0..header.count {
             let span = header.span(bytes, position);
             let Entry { key, .. } =
-                header.entry(bytes, span.clone()).map_err(|d| damaged(d.at, d.what))?;
+                header.entry(bytes, span.clone(), None).map_err(|d| damaged(d.at, d.what))?;
             let key_hash = hash(key);
             // The index is ordered, so if it finds a block's ends it finds all between them.
             let is_end = position == 0 || position + 1 == header.count;
@@ -116,6 +119,10 @@ impl Table {
                 "the index does not lead to a key"
             } else if !self.may_contain(key_hash)? || !self.may_contain_prefix(key)? {
                 "a filter denies a key"
+            } else if range_filter
+                .is_some_and(|it| !it.may_contain_range(Included(key), Included(key)))
+            {
+                "the range filter denies a key"
             } else {
                 key.clone_into(&mut walk.last_key);
                 walk.entries += 1;

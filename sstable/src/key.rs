@@ -19,6 +19,15 @@ pub fn head(key: &[u8], skip: usize) -> u64 {
     }
 }
 
+/// Whether `a < b`. Where their first eight bytes differ, it needs no call to `memcmp`.
+#[inline(always)]
+pub fn is_less(a: &[u8], b: &[u8]) -> bool {
+    match (a.first_chunk(), b.first_chunk()) {
+        (Some(&x), Some(&y)) if x != y => u64::from_be_bytes(x) < u64::from_be_bytes(y),
+        _ => a < b,
+    }
+}
+
 /// How many leading bytes `a` and `b` have in common. Every key between them shares those too.
 #[inline]
 pub fn shared_len(a: &[u8], b: &[u8]) -> usize {

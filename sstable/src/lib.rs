@@ -40,9 +40,11 @@ mod compression;
 mod entry;
 mod filters;
 mod footer;
+mod history;
 mod index;
 mod pages;
 mod properties;
+mod range_filter;
 
 // Writing and reading whole tables.
 mod cursor;
@@ -54,7 +56,7 @@ mod table;
 mod writer;
 
 pub use compression::{BlockCache, Compression};
-pub use cursor::{Cursor, Direction};
+pub use cursor::{Cursor, Direction, Seek};
 pub use entry::{Entry, EntryKind, MAX_SEQ, Version, Versions};
 pub use error::{Error, Result};
 pub use filters::{FilterBlock, PrefixRule};
@@ -62,6 +64,7 @@ pub use footer::FORMAT_VERSION;
 pub use index::{BlockRef, Leaf};
 pub use inspect::Part;
 pub use properties::{Owner, Properties};
+pub use range_filter::RangeFilterBlock;
 pub use source::Source;
 pub use table::Table;
 pub use writer::{Writer, WriterOptions};

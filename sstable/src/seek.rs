@@ -54,16 +54,18 @@ impl Table {
         hash: u64,
         read: impl FnOnce(Entry) -> R,
     ) -> Result<Option<R>> {
-        self.get_under(self.find_leaf(key)?, key, hash, read)
+        self.get_under(self.find_leaf(key)?, key, hash, None, read)
     }
 
-    /// All of [`Table::get`] but its first step.
+    /// All of [`Table::get`] but its first step. For a reader `as_of` a sequence number, the entry
+    /// may lack the versions that the reader does not need.
     #[inline]
     pub fn get_under<R>(
         &self,
         leaf: Leaf,
         key: &[u8],
         hash: u64,
+        as_of: Option<u64>,
         read: impl FnOnce(Entry) -> R,
     ) -> Result<Option<R>> {
         let (block, share) = self.index.find_place(&self.file, leaf, key)?;
@@ -75,10 +77,10 @@ impl Table {
                 prefetch_around(bytes, share);
             }
         }
-        self.get_in(block, key, hash, read)
+        self.get_in(block, key, hash, as_of, read)
     }
 
-    /// The first step of [`Table::get`].
+    /// Searches the index, which is a tree, down to the leaf that points to the key's block.
     #[inline]
     pub fn find_leaf(&self, key: &[u8]) -> Result<Leaf> {
         self.index.find_leaf(&self.file, key)
@@ -104,7 +106,7 @@ impl Table {
     }
 
     /// Starts reading `block` from the disk, and the `more_bytes` that a scan comes to after it.
-    pub fn will_need_from(&self, block: BlockRef, direction: Direction, more_bytes: u64) {
+    pub(crate) fn will_need_from(&self, block: BlockRef, direction: Direction, more_bytes: u64) {
         self.file.source.will_need(self.extended(block, direction, more_bytes));
     }
 
@@ -123,7 +125,7 @@ impl Table {
         }
     }
 
-    /// The second step of [`Table::get`].
+    /// Finds the block under `leaf` that could hold `key`.
     #[inline]
     pub fn find_block(&self, leaf: Leaf, key: &[u8]) -> Result<BlockRef> {
         self.index.find_block(&self.file, leaf, key)
@@ -146,7 +148,7 @@ impl Table {
     /// Starts fetching the first line of some pages that a scan from `block` will come to. Finding
     /// a page is the slow part, and this way it overlaps with the seek.
     #[inline]
-    pub fn prefetch_pages_after(&self, block: BlockRef, direction: Direction, pages: usize) {
+    pub(crate) fn prefetch_pages_after(&self, block: BlockRef, direction: Direction, pages: usize) {
         let Some(map) = &self.file.map else { return };
         let stride: isize = if direction == Direction::Forward { 4096 } else { -4096 };
         let start = map.as_ptr().wrapping_add(block.start as usize);
@@ -175,6 +177,7 @@ impl Table {
         block: BlockRef,
         key: &[u8],
         hash: u64,
+        as_of: Option<u64>,
         read: impl FnOnce(Entry) -> R,
     ) -> Result<Option<R>> {
         let (stored, decompressed);
@@ -186,7 +189,7 @@ impl Table {
             stored = self.file.read(block.range())?;
             &stored
         };
-        match Header::find(bytes, self.seed(block), key, hash) {
+        match Header::find(bytes, self.seed(block), key, hash, as_of) {
             Ok(entry) => Ok(entry.map(read)),
             Err(damage) => Err(self.block_error(block, damage)),
         }

@@ -12,6 +12,7 @@ use crate::footer::{self, Listing};
 use crate::index::Index;
 use crate::pages::Section;
 use crate::properties::Properties;
+use crate::range_filter::RangeFilterBlock;
 use crate::source::{File, Source};
 
 /// An open table.
@@ -25,6 +26,7 @@ pub struct Table {
     /// The filters of whole keys, in the order to ask them, and then any prefix filters.
     filters: Vec<FilterBlock>,
     key_filters: usize,
+    range_filter: Option<RangeFilterBlock>,
     /// Whether its entries are so small that a block's header takes more than two cache lines.
     pub(crate) has_long_headers: bool,
     pub(crate) properties: Properties,
@@ -40,6 +42,7 @@ impl Table {
         let directory = footer::read_footer(&file)?;
         let listings = footer::read_directory(&file, directory)?;
         let (mut index, mut properties, mut filters) = (None, None, Vec::new());
+        let mut range_filter = None;
         for listing in &listings {
             let section = listing.section;
             match listing.kind {
@@ -48,6 +51,7 @@ impl Table {
                     properties = Properties::decode(&section.read(&file, None, 0, section.len)?);
                 }
                 footer::FILTER => filters.extend(FilterBlock::open(&file, listing)?),
+                footer::RANGE_FILTER => range_filter = Some(RangeFilterBlock::new(section)),
                 kind if listing.required => {
                     return Err(file.unsupported(format!("it has a section of new kind {kind}")));
                 }
@@ -73,6 +77,7 @@ impl Table {
             index,
             filters,
             key_filters,
+            range_filter,
             properties,
             cache: None,
             directory,
@@ -95,6 +100,9 @@ impl Table {
         let mut table = self.clone();
         table.index.set_resident(&self.file, resident)?;
         for filter in &mut table.filters {
+            filter.set_resident(&self.file, resident)?;
+        }
+        if let Some(filter) = &mut table.range_filter {
             filter.set_resident(&self.file, resident)?;
         }
         Ok(table)
@@ -123,6 +131,7 @@ impl Table {
 
     /// Whether the table may hold a key that starts with `prefix`. It is true whenever no prefix
     /// filter's rule applies to `prefix`.
+    #[inline]
     pub fn may_contain_prefix(&self, prefix: &[u8]) -> Result<bool> {
         for filter in &self.filters[self.key_filters..] {
             if let Some(covered) = filter.prefix_rule().and_then(|rule| rule.prefix_of(prefix))
@@ -148,6 +157,12 @@ impl Table {
     #[inline]
     pub fn key_filters(&self) -> &[FilterBlock] {
         &self.filters[..self.key_filters]
+    }
+
+    /// The range filter, if the table was written with one.
+    #[inline]
+    pub fn range_filter(&self) -> Option<&RangeFilterBlock> {
+        self.range_filter.as_ref()
     }
 
     /// The share of absent keys that [`Table::may_contain`] should let through.
@@ -182,9 +197,10 @@ impl Table {
         self.index.section.len
     }
 
-    /// The memory that the filters take when resident.
+    /// The memory that the filters take when resident, the range filter included.
     pub fn filter_bytes(&self) -> usize {
-        self.filters.iter().map(FilterBlock::size_bytes).sum()
+        let range_bytes = self.range_filter().map_or(0, RangeFilterBlock::size_bytes);
+        self.filters.iter().map(FilterBlock::size_bytes).sum::<usize>() + range_bytes
     }
 }
 

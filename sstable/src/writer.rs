@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use skipstone_filter::{Filter, Kind, Target, hash};
+use skipstone_filter::{Filter, Kind, RangeFilter, RangeFilterBuilder, Target, hash};
 
 use crate::block::{self, ALIGN};
 use crate::compression::{self, Compression};
@@ -17,6 +17,8 @@ use crate::{MAX_KEY_BYTES, index};
 const PAGE_BYTES: usize = 4096;
 /// The most padding that ending on a page is worth.
 const MAX_PADDING_BYTES: usize = 256;
+/// A block of this size is one large entry, and is written at once.
+const MAX_HELD_BYTES: usize = 16 << 10;
 
 /// What must be known before the first key is written.
 #[derive(Clone, Debug)]
@@ -30,19 +32,22 @@ pub struct WriterOptions {
     pub compression: Compression,
     /// Adds a filter of the keys' prefixes under this rule.
     pub prefix_rule: Option<PrefixRule>,
+    /// Adds a range filter with this many bits per key.
+    pub range_filter_bits: Option<f64>,
     /// The size of each write but the last. Linux maps a file written in whole, aligned 2 MiB
     /// pieces with huge pages.
     pub write_bytes: usize,
 }
 
 impl WriterOptions {
-    /// Options for an uncompressed table with no prefix filter.
+    /// Options for an uncompressed table with no prefix filter and no range filter.
     pub fn new(id: u64) -> Self {
         Self {
             id,
             owner: None,
             compression: Compression::None,
             prefix_rule: None,
+            range_filter_bits: None,
             write_bytes: 2 << 20,
         }
     }
@@ -59,6 +64,7 @@ pub struct Writer<W> {
     properties: Properties,
     hashes: Vec<u64>,
     prefix_hashes: Vec<u64>,
+    range_filter: Option<Box<RangeFilterBuilder>>,
     /// The expiry time and size of each version that has one.
     expiries: Vec<(u64, u64)>,
 }
@@ -82,6 +88,7 @@ impl<W: Write> Writer<W> {
             properties,
             hashes: Vec::new(),
             prefix_hashes: Vec::new(),
+            range_filter: None,
             expiries: Vec::new(),
         }
     }
@@ -133,7 +140,7 @@ impl<W: Write> Writer<W> {
             self.finish_block()?;
         }
         if self.block.is_empty() {
-            self.start_block(key, is_first);
+            self.start_block(key, is_first)?;
         }
         let key_hash = hash(key);
         self.block.accept(key_hash);
@@ -143,23 +150,34 @@ impl<W: Write> Writer<W> {
         {
             self.prefix_hashes.push(hash(prefix));
         }
+        if let Some(filter) = &mut self.range_filter {
+            filter.add(key).map_err(io::Error::other)?;
+        }
         self.properties.entries += 1;
         self.properties.older_versions += count - 1;
         self.properties.key_bytes += key.len() as u64;
         key.clone_into(&mut self.properties.max_key);
+        // Many writers may be open at once, so none holds on to a large entry.
+        if self.block.len() > MAX_HELD_BYTES {
+            self.finish_block()?;
+            self.block = block::Builder::default();
+        }
         Ok(())
     }
 
-    fn start_block(&mut self, key: &[u8], is_first: bool) {
+    fn start_block(&mut self, key: &[u8], is_first: bool) -> io::Result<()> {
         let offset = self.output.offset;
         if is_first {
             self.properties.min_key = key.to_vec();
+            let builder = self.options.range_filter_bits.map(RangeFilter::builder).transpose();
+            self.range_filter = builder.map_err(io::Error::other)?.map(Box::new);
         }
         self.index.add_block(offset, (!is_first).then_some(&self.properties.max_key), key);
         if self.options.compression == Compression::None {
             let page = PAGE_BYTES as u64;
             self.block_limit = ((offset + page / 2).next_multiple_of(page) - offset) as usize;
         }
+        Ok(())
     }
 
     fn finish_block(&mut self) -> io::Result<()> {
@@ -187,10 +205,12 @@ impl<W: Write> Writer<W> {
     /// Each of `filters` becomes a filter of the whole keys, asked in that order. The first also
     /// sets the kind and size of the prefix filter, which is otherwise Bloom at 10 bits a prefix.
     pub fn finish(mut self, filters: &[(Kind, Target)]) -> io::Result<W> {
-        if self.block.is_empty() {
+        if self.properties.entries == 0 {
             return Err(invalid("a table needs a key"));
         }
-        self.finish_block()?;
+        if !self.block.is_empty() {
+            self.finish_block()?;
+        }
         self.properties.data_bytes = self.output.offset;
         self.properties.expiring = self.expiries.len() as u64;
         self.properties.quarter_expired_ms = self.quarter_expired_ms();
@@ -201,7 +221,8 @@ impl<W: Write> Writer<W> {
         let mut listings = Vec::new();
         let mut list = |kind, content: &[u8], parameters| {
             let section = output.write_section(options.id, content)?;
-            listings.push(Listing { kind, required: kind != footer::FILTER, section, parameters });
+            let required = !matches!(kind, footer::FILTER | footer::RANGE_FILTER);
+            listings.push(Listing { kind, required, section, parameters });
             io::Result::Ok(())
         };
         list(footer::INDEX, &index, Vec::new())?;
@@ -223,6 +244,10 @@ impl<W: Write> Writer<W> {
             let filter =
                 filters.first().copied().unwrap_or((Kind::Bloom, Target::BitsPerKey(10.0)));
             add_filter(filter, prefix_hashes, Some(rule))?;
+        }
+        if let Some(builder) = self.range_filter {
+            let filter = builder.finish().map_err(io::Error::other)?;
+            list(footer::RANGE_FILTER, &filter.to_bytes(), Vec::new())?;
         }
         list(footer::PROPERTIES, &properties.encode(), Vec::new())?;
 

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use skipstone::Iter;
 
-use super::ops::{Key, Order, Value};
+use super::ops::{Key, Order, Step, Value};
 use super::reference::Pairs;
 
 /// A difference, or an error from the store. It is not a panic, so that shrinking prints nothing.
@@ -46,12 +46,7 @@ pub fn same_scan(what: &str, mut scan: Iter, order: Order, model: &Pairs) -> Che
     let (mut store, mut from_back) = (Pairs::new(), Pairs::new());
     // The limit stops a scan that would never end.
     for step in 0..model.len() as u32 + 10_000 {
-        let is_from_back = match order {
-            Order::Forward => false,
-            Order::Backward => true,
-            Order::BothEnds(bits) => bits.rotate_right(step) & 1 == 1,
-        };
-        let (entry, taken) = match is_from_back {
+        let (entry, taken) = match order.is_from_back(step) {
             true => (scan.next_back(), &mut from_back),
             false => (scan.next(), &mut store),
         };
@@ -66,6 +61,26 @@ pub fn same_scan(what: &str, mut scan: Iter, order: Order, model: &Pairs) -> Che
         Some((key, _)) => Err(format!("{what} gave {:?} after its end", Key(key.into())).into()),
         None => Ok(()),
     }
+}
+
+/// Takes `steps` in `scan`, whose entries are `model` in the order that `next` gives them.
+pub fn same_walk(mut scan: Iter, is_reversed: bool, steps: &[Step], model: &Pairs) -> Checked {
+    let mut left = 0..model.len();
+    for (number, step) in (1..).zip(steps) {
+        let (found, expected) = match step {
+            Step::Next => (scan.next(), left.next()),
+            Step::NextBack => (scan.next_back(), left.next_back()),
+            Step::Seek(key) => {
+                scan.seek(key);
+                left.start =
+                    model.partition_point(|(it, _)| it != key && (it < key) != is_reversed);
+                continue;
+            }
+        };
+        let found = found.transpose()?.map(|(key, value)| (Key(key.into()), value.into()));
+        same(&format!("step {number} of the walk"), found.as_ref(), expected.map(|at| &model[at]))?;
+    }
+    Ok(())
 }
 
 fn different_scans(what: &str, store: &Pairs, model: &Pairs) -> Checked {

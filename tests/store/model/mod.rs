@@ -40,7 +40,8 @@ fn check(first_seed: u64, policy: FilterPolicy, routing: &Routing, options: Opti
                 ..Config::default()
             });
             let open = strategies::open().new_tree(&mut runner).unwrap().current();
-            let setup = Setup { policy, routing: routing.clone(), open, background };
+            let range_filter = strategies::range_filter().new_tree(&mut runner).unwrap().current();
+            let setup = Setup { policy, range_filter, routing: routing.clone(), open, background };
             let trees: Vec<_> =
                 (0..OPS_PER_CASE).map(|_| op.new_tree(&mut runner).unwrap()).collect();
             let ops: Vec<_> = trees.iter().map(ValueTree::current).collect();

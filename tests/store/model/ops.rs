@@ -14,6 +14,11 @@ pub enum Op {
     InsertIfAbsent(Space, Vec<(Key, Value)>),
     /// The last field is the new value. `None` removes the key.
     CompareAndSwap(Space, Key, Expect, Option<Value>),
+    InsertIfAbsentWithTtlMs(Space, Key, Value, u64),
+    /// Sets what is left of the key's life. `None` makes it permanent.
+    ExpireMs(Space, Key, Option<u64>),
+    /// Finds the first key from one end and removes it, so many times, as a queue does.
+    Pop(Space, Bounds, Order, usize),
     /// Pushes the pairs to an ingestion, makes an ordinary write, and then ends the ingestion.
     Ingest(Space, Vec<(Key, Value)>, Write, IngestEnd),
 
@@ -31,10 +36,11 @@ pub enum Op {
     WaitUntilIdle,
     Reopen(Open),
     CheckCheckpoint,
+    /// Opens the store read-only, and catches up a reader that was opened earlier.
     CheckReadOnly,
     /// Reshards, and then splits the first partition if the scheme can choose where.
     ReshardAndSplit(Space, Routing),
-    SetOptions(Space, FilterPolicy, Option<PrefixRule>, Compression),
+    SetOptions(Space, FilterPolicy, Option<PrefixRule>, RangeFilterBits, Compression),
     /// Moves a first slot and some more to the other keyspace. The numbers wrap round to fit.
     MoveSlots(Space, u16, u16),
 }
@@ -52,13 +58,24 @@ pub enum Write {
 
 #[derive(Clone, Debug)]
 pub enum Read {
-    /// Also checks `contains_key` and `explain`.
+    /// Also checks `contains_key`, `ttl` and `explain`.
     Get(Key),
     /// Also checks `multi_contains`.
     MultiGet(Vec<Key>),
     Range(Bounds, Order),
     Prefix(Key, Order),
+    /// Moves about in a range, which is reversed if the flag is set.
+    Walk(Bounds, bool, Vec<Step>),
 }
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Next,
+    NextBack,
+    Seek(Key),
+}
+
+pub type RangeFilterBits = Option<f64>;
 
 /// One of the store's two keyspaces.
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +111,16 @@ pub enum Order {
     Backward,
     /// The bits are read in a circle, and a 1 takes from the back.
     BothEnds(u32),
+}
+
+impl Order {
+    pub fn is_from_back(self, step: u32) -> bool {
+        match self {
+            Self::Forward => false,
+            Self::Backward => true,
+            Self::BothEnds(bits) => bits.rotate_right(step) & 1 == 1,
+        }
+    }
 }
 
 /// The value that a compare-and-swap expects to find.
@@ -169,6 +196,7 @@ pub enum Background {
 #[derive(Clone)]
 pub struct Setup {
     pub policy: FilterPolicy,
+    pub range_filter: RangeFilterBits,
     pub routing: Routing,
     pub open: Open,
     pub background: Background,
@@ -176,7 +204,10 @@ pub struct Setup {
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { policy, routing, open, background } = self;
-        write!(f, "{routing}; {policy:?}; {open:?}; background work {background:?}")
+        let Self { policy, range_filter, routing, open, background } = self;
+        write!(
+            f,
+            "{routing}; {policy:?}; range filter {range_filter:?}; {open:?}; background work {background:?}"
+        )
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
+use std::time::Duration;
 
 use super::ops::{Key, Space, Value, Write};
 
@@ -32,6 +33,10 @@ impl Model {
 
     pub fn get(&self, space: Space, key: &Key) -> Option<Vec<u8>> {
         self.entry(space, key).map(|entry| entry.value.bytes())
+    }
+
+    pub fn ttl(&self, space: Space, key: &Key) -> Option<Duration> {
+        Some(Duration::from_millis(self.entry(space, key)?.expires_ms? - self.now_ms))
     }
 
     pub fn scan(&self, space: Space, is_wanted: impl Fn(&Key) -> bool) -> Pairs {

@@ -8,9 +8,9 @@ use skipstone::fs::{Call, MemoryFs};
 use skipstone::{Builder, Clock, Db, Iter, Keyspace, KeyspaceOptions, ManualClock, Outcome};
 use skipstone::{Routing, Snapshot};
 
-use super::diff::{Checked, same, same_answers, same_scan};
+use super::diff::{Checked, same, same_answers, same_scan, same_walk};
 use super::ops::{At, Background, Expect, IngestEnd, Key, Op, Open, Order, Read, Setup};
-use super::ops::{Space, Value, Write};
+use super::ops::{Bounds, Space, Value, Write};
 use super::reference::{Model, Pairs};
 use crate::support::{builder, count_table_calls};
 
@@ -55,6 +55,8 @@ struct Replay {
     background: Background,
     db: Db,
     keyspaces: [Keyspace; 2],
+    /// A read-only store that has been open since the first `CheckReadOnly`.
+    follower: Option<Db>,
     model: Model,
     snapshots: Vec<(Snapshot, Model)>,
     scans: Vec<(Iter, Order, Pairs)>,
@@ -82,6 +84,7 @@ impl Replay {
         let db = small_store(&disk, &clock, setup.open).open()?;
         let options =
             KeyspaceOptions::default().filter(setup.policy).routing(setup.routing.clone());
+        let options = options.range_filter(setup.range_filter);
         let [main, side] = Space::BOTH.map(|space| db.keyspace_with(space.name(), options.clone()));
         let mut replay = Self {
             tables_created: Box::new(count_table_calls(&disk, Call::Create)),
@@ -91,6 +94,7 @@ impl Replay {
             background: setup.background,
             db,
             keyspaces: [main?, side?],
+            follower: None,
             model: Model::default(),
             snapshots: Vec::new(),
             scans: Vec::new(),
@@ -140,6 +144,11 @@ impl Replay {
             Op::CompareAndSwap(space, ref key, expect, new) => {
                 self.compare_and_swap(space, key, expect, new)?
             }
+            Op::InsertIfAbsentWithTtlMs(space, ref key, value, ms) => {
+                self.insert_if_absent_with_ttl(space, key, value, ms)?
+            }
+            Op::ExpireMs(space, ref key, ms) => self.expire(space, key, ms)?,
+            Op::Pop(space, ref bounds, order, count) => self.pop(space, bounds, order, count)?,
             Op::Ingest(space, ref pairs, ref write, end) => {
                 self.ingest(space, pairs, write, end)?
             }
@@ -170,14 +179,14 @@ impl Replay {
             Op::WaitUntilIdle => self.wait_until_idle()?,
             Op::Reopen(open) => self.reopen(open)?,
             Op::CheckCheckpoint => self.check_checkpoint()?,
-            Op::CheckReadOnly => {
-                let reader = builder(&self.disk).clock(self.clock.clone()).open_read_only()?;
-                self.check_contents("the read-only store", &reader)?;
-            }
+            Op::CheckReadOnly => self.check_read_only()?,
             Op::ReshardAndSplit(space, ref routing) => self.reshard_and_split(space, routing)?,
-            Op::SetOptions(space, policy, rule, compression) => {
+            Op::SetOptions(space, policy, rule, bits, compression) => {
                 let options = KeyspaceOptions::default().filter(policy).prefix_filter(rule);
-                self.db.keyspace_with(space.name(), options.compression(compression))?;
+                self.db.keyspace_with(
+                    space.name(),
+                    options.range_filter(bits).compression(compression),
+                )?;
             }
             Op::MoveSlots(from, first, more) => self.move_slots(from, first, more)?,
         }
@@ -251,6 +260,47 @@ impl Replay {
         same_answers("compare_and_swap", [key], &[store], &[model])
     }
 
+    fn insert_if_absent_with_ttl(
+        &mut self,
+        space: Space,
+        key: &Key,
+        value: Value,
+        ms: u64,
+    ) -> Checked {
+        let ttl = Duration::from_millis(ms);
+        let store = self.keyspace(space).insert_if_absent_with_ttl(key, value.bytes(), ttl)?;
+        let is_absent = self.model.get(space, key).is_none();
+        if is_absent {
+            self.model.insert(space, key, value, Some(self.model.now_ms + ms));
+        }
+        same_answers("insert_if_absent_with_ttl", [key], &[store], &[is_absent])
+    }
+
+    fn expire(&mut self, space: Space, key: &Key, ms: Option<u64>) -> Checked {
+        let store = self.keyspace(space).expire(key, ms.map(Duration::from_millis))?;
+        let entry = self.model.entry(space, key);
+        if let Some(entry) = entry {
+            self.model.insert(space, key, entry.value, ms.map(|ms| self.model.now_ms + ms));
+        }
+        same_answers("expire", [key], &[store], &[entry.is_some()])
+    }
+
+    fn pop(&mut self, space: Space, bounds: &Bounds, order: Order, count: usize) -> Checked {
+        let mut waiting = self.model.scan(space, |key| bounds.contains(key)).into_iter();
+        for step in 0..count as u32 {
+            let mut scan = self.keyspace(space).range(bounds.clone());
+            let (found, expected) = match order.is_from_back(step) {
+                true => (scan.next_back(), waiting.next_back()),
+                false => (scan.next(), waiting.next()),
+            };
+            let found = found.transpose()?.map(|(key, value)| (Key(key.into()), value.into()));
+            same(&format!("pop {}", step + 1), &found, &expected)?;
+            let Some((key, _)) = found else { break };
+            self.write(space, &Write::Remove(key))?;
+        }
+        Ok(())
+    }
+
     fn ingest(
         &mut self,
         space: Space,
@@ -298,6 +348,7 @@ impl Replay {
                 let is_present = expected.is_some();
                 same_answers("get", [key], &[bytes(store!(get(key))?)], &[expected])?;
                 same_answers("contains_key", [key], &[store!(contains_key(key))?], &[is_present])?;
+                same("ttl", store!(ttl(key))?, model.ttl(space, key))?;
                 // A snapshot has no `explain`, so this one is always about the latest state.
                 let is_found = matches!(keyspace.explain(key)?.outcome, Outcome::Value(_));
                 same_answers("explain", [key], &[is_found], &[self.model.get(space, key).is_some()])
@@ -316,6 +367,15 @@ impl Replay {
             Read::Prefix(prefix, order) => {
                 let expected = model.scan(space, |key| key.0.starts_with(&prefix.0));
                 same_scan("the prefix", store!(prefix(prefix)), *order, &expected)
+            }
+            Read::Walk(bounds, is_reversed, steps) => {
+                let mut expected = model.scan(space, |key| bounds.contains(key));
+                let mut scan = store!(range(bounds.clone()));
+                if *is_reversed {
+                    expected.reverse();
+                    scan = scan.rev();
+                }
+                same_walk(scan, *is_reversed, steps, &expected)
             }
         }
     }
@@ -381,6 +441,14 @@ impl Replay {
         self.db.checkpoint(&folder)?;
         let copy = Db::builder(&folder).file_system(self.disk.clone()).clock(self.clock.clone());
         self.check_contents("the checkpoint", &copy.open()?)
+    }
+
+    fn check_read_only(&mut self) -> Checked {
+        let reader = builder(&self.disk).clock(self.clock.clone()).open_read_only()?;
+        self.check_contents("the read-only store", &reader)?;
+        let follower = self.follower.get_or_insert(reader).clone();
+        follower.catch_up()?;
+        self.check_contents("the read-only store that caught up", &follower)
     }
 
     fn check_snapshots(&self) -> Checked {

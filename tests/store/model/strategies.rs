@@ -11,6 +11,7 @@ use skipstone::shard::Pin;
 use skipstone::{Compression, PrefixRule, ReadMode, Routing};
 
 use super::ops::{At, Bounds, Expect, IngestEnd, Key, Op, Open, Order, Read, Space, Value, Write};
+use super::ops::{RangeFilterBits, Step};
 use crate::support::policies;
 
 /// Which keys the routing accepts.
@@ -27,7 +28,7 @@ pub enum Options {
     Changing,
 }
 
-/// The weights add up to about 1,900.
+/// The weights add up to about 2,000.
 pub fn op(keys: Keys, options: Options) -> BoxedStrategy<Op> {
     let mut choices = vec![
         (1120, (space(), at(), read(keys)).prop_map(|(s, at, read)| Op::Read(s, at, read)).boxed()),
@@ -35,6 +36,8 @@ pub fn op(keys: Keys, options: Options) -> BoxedStrategy<Op> {
         (80, vec((select(&Space::BOTH), write(keys, 3)), 0..30).prop_map(Op::Batch).boxed()),
         (60, (space(), pairs(keys, 20)).prop_map(|(s, new)| Op::InsertIfAbsent(s, new)).boxed()),
         (60, compare_and_swap(keys).boxed()),
+        (30, change_expiry(keys).boxed()),
+        (8, pop(keys).boxed()),
         (20, (0..30u64).prop_map(Op::AdvanceClockMs).boxed()),
         (10, Just(Op::TakeSnapshot).boxed()),
         (10, (0..4usize).prop_map(Op::DropSnapshot).boxed()),
@@ -46,7 +49,7 @@ pub fn op(keys: Keys, options: Options) -> BoxedStrategy<Op> {
         (4, Just(Op::WaitUntilIdle).boxed()),
         (4, open().prop_map(Op::Reopen).boxed()),
         (2, Just(Op::CheckCheckpoint).boxed()),
-        (2, Just(Op::CheckReadOnly).boxed()),
+        (6, Just(Op::CheckReadOnly).boxed()),
     ];
     match options {
         Options::Fixed => choices.push((10, move_slots().boxed())),
@@ -63,6 +66,10 @@ pub fn open() -> impl Strategy<Value = Open> {
     // The small budget leaves some filters and indexes in their files.
     (select(&[ReadMode::Pread, ReadMode::Mmap]), select(&[1024, 16]))
         .prop_map(|(read_mode, budget_kib)| Open { read_mode, budget_kib })
+}
+
+pub fn range_filter() -> impl Strategy<Value = RangeFilterBits> {
+    select(&[None, Some(4.0), Some(10.0), Some(20.0)])
 }
 
 pub fn routings() -> Vec<Routing> {
@@ -98,7 +105,33 @@ fn read(keys: Keys) -> impl Strategy<Value = Read> {
         vec(key(keys), 1..80).prop_map(Read::MultiGet),
         (bounds(keys), order()).prop_map(|(bounds, order)| Read::Range(bounds, order)),
         (prefix(keys), order()).prop_map(|(prefix, order)| Read::Prefix(prefix, order)),
+        (bounds(keys), any::<bool>(), vec(step(keys), 1..30))
+            .prop_map(|(bounds, is_reversed, steps)| Read::Walk(bounds, is_reversed, steps)),
     ]
+}
+
+fn step(keys: Keys) -> impl Strategy<Value = Step> {
+    prop_oneof![
+        4 => Just(Step::Next),
+        2 => Just(Step::NextBack),
+        2 => key(keys).prop_map(Step::Seek),
+        1 => prefix(keys).prop_map(Step::Seek),
+    ]
+}
+
+fn change_expiry(keys: Keys) -> impl Strategy<Value = Op> {
+    prop_oneof![
+        (space(), key(keys), value(), 0..100u64)
+            .prop_map(|(s, key, value, ms)| Op::InsertIfAbsentWithTtlMs(s, key, value, ms)),
+        (space(), key(keys), option::of(0..100u64))
+            .prop_map(|(s, key, ms)| Op::ExpireMs(s, key, ms)),
+    ]
+}
+
+fn pop(keys: Keys) -> impl Strategy<Value = Op> {
+    let bounds = prop_oneof![bounds(keys), Just((Bound::Unbounded, Bound::Unbounded))];
+    (space(), bounds, order(), 0..80usize)
+        .prop_map(|(space, bounds, order, count)| Op::Pop(space, bounds, order, count))
 }
 
 fn compare_and_swap(keys: Keys) -> impl Strategy<Value = Op> {
@@ -140,8 +173,9 @@ fn set_options() -> impl Strategy<Value = Op> {
     let packed =
         if Compression::Zstd.is_available() { Compression::Zstd } else { Compression::None };
     let compression = select(vec![Compression::None, packed]);
-    (space(), select(policies().to_vec()), option::weighted(0.75, select(rules)), compression)
-        .prop_map(|(s, policy, rule, compression)| Op::SetOptions(s, policy, rule, compression))
+    let rule = option::weighted(0.75, select(rules));
+    (space(), select(policies().to_vec()), rule, range_filter(), compression)
+        .prop_map(|(s, policy, rule, bits, packing)| Op::SetOptions(s, policy, rule, bits, packing))
 }
 
 fn space() -> impl Strategy<Value = Space> {

@@ -35,6 +35,7 @@ impl Engine for Skipstone {
         }
         options = match contender {
             Contender::SkipstoneRibbon => options.filter(FilterPolicy::ribbon(0.01)),
+            Contender::SkipstoneRangeFilter => options.range_filter(10.0),
             Contender::SkipstonePartitioned => options.partitions(16),
             _ => options,
         };

@@ -94,6 +94,7 @@ impl Contender {
         use Row::*;
         let plain = row.is_read() || matches!(row, LoadBatches | Space | Memory);
         match self {
+            SkipstoneRangeFilter => matches!(row, LoadBatches | EmptyRange | ColdEmptyRange),
             SkipstonePartitioned => matches!(row, Seek | Seek10 | ColdSeek),
             RocksdbMmap => !row.starts_empty() && row != Space,
             RocksdbAsync => row.is_cold(),

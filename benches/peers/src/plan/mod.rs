@@ -147,7 +147,7 @@ fn cases_on_disk() -> Vec<Case> {
     let ranges = |name, title, shape| {
         Case::new(name, title, shaped(shape))
             .shelved(State::Loaded)
-            .against(&[&[SkipstonePartitioned], &ordered_peers[..]].concat())
+            .against(&[&[SkipstoneRangeFilter, SkipstonePartitioned], &ordered_peers[..]].concat())
             .only(|row| row.is_short_scan() || matches!(row, Seek | LoadBatches | ColdEmptyRange))
     };
     let beyond_memory = |name, title, tight| {
