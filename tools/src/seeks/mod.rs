@@ -4,6 +4,7 @@
 
 mod cold;
 mod page_cache;
+mod ranges;
 mod trial;
 mod workload;
 
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
-use skipstone::FilterPolicy;
+use skipstone::{FilterPolicy, KeyspaceOptions};
 
 pub use self::trial::{KEYSPACE, Measurement, Shape, Trial, tabulate};
 pub use self::workload::Workload;
@@ -26,7 +27,7 @@ use crate::report::{count, explain, plural};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  skipstone seeks\n  skipstone seeks /usr/share/dict/words --tables 24\n  skipstone seeks --cold --dir ."
+    after_help = "Examples:\n  skipstone seeks\n  skipstone seeks /usr/share/dict/words --tables 24\n  skipstone seeks --cold --dir .\n  skipstone seeks urls.txt --ranges"
 )]
 pub(crate) struct SeeksArgs {
     /// The keys, or `-` for standard input [default: generated keys]
@@ -49,6 +50,9 @@ pub(crate) struct SeeksArgs {
     /// Also time the lookups with nothing cached, one by one and in batches (Linux only)
     #[arg(long)]
     cold: bool,
+    /// Measure scans instead, with and without range filters: each asks for the keys that start with a key
+    #[arg(long, conflicts_with_all = ["cold", "rate"])]
+    ranges: bool,
     /// Where to make the temporary stores [default: the system's temporary folder]
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
@@ -75,12 +79,16 @@ pub(crate) fn run(mut args: SeeksArgs, out: &mut Output) -> Result<Status> {
         None => Workload::generated(args.count.try_into()?, lookups)?,
     };
     let shape = Shape { tables: args.tables, partitions: args.partitions };
+    if args.ranges {
+        return run_ranges(&workload, shape, &parent, args.json.wanted, out);
+    }
     let (mut rows, mut cold_rows) = (Vec::new(), Vec::new());
     // The first key written lies in the oldest table, so its lookup passes all the others.
     let key = workload.stored.get(0).expect("a workload stores a key");
     let mut run_trial = |name, policy| {
         let _progress = Progress::spinner(&format!("measuring with filter: {name}"));
-        let trial = Trial::load_in(new_folder(&parent)?, &workload, shape, policy)?;
+        let options = KeyspaceOptions::default().filter(policy);
+        let trial = Trial::load_in(new_folder(&parent)?, &workload, shape, options)?;
         rows.push(trial.measure(name)?);
         let seen = (trial.keyspace.stats().tables, explain(&trial.keyspace, key, encoding)?);
         let folder = trial.close();
@@ -93,10 +101,10 @@ pub(crate) fn run(mut args: SeeksArgs, out: &mut Output) -> Result<Status> {
     run_trial("bloom", FilterPolicy::bloom(args.rate))?;
     let (tables, one_lookup) = run_trial("ribbon", FilterPolicy::ribbon(args.rate))?;
 
-    let (keys, held_out) = (workload.keys(), workload.held_out);
     if args.json.wanted {
         let mut report = json!({
-            "keys": keys, "held_out": held_out, "partitions": shape.partitions, "tables": tables,
+            "keys": workload.keys(), "held_out": workload.held_out,
+            "partitions": shape.partitions, "tables": tables,
             "misses": workload.misses.len(), "hits": workload.hits.len(), "rows": rows,
         });
         if args.cold {
@@ -105,14 +113,7 @@ pub(crate) fn run(mut args: SeeksArgs, out: &mut Output) -> Result<Status> {
         out.json(&report)?;
         return Ok(Status::Done);
     }
-    let (tables, partitions) =
-        (plural(tables, "table"), plural(shape.partitions as u64, "partition"));
-    writeln!(
-        out,
-        "{} keys, of which {} are held out; {tables} in {partitions}",
-        count(keys as u64),
-        count(held_out as u64)
-    )?;
+    writeln!(out, "{}", heading(&workload, shape, tables))?;
     writeln!(
         out,
         "{} lookups of each kind, every answer checked\n",
@@ -126,6 +127,46 @@ pub(crate) fn run(mut args: SeeksArgs, out: &mut Output) -> Result<Status> {
     }
     writeln!(out, "One lookup with Ribbon filters:\n{one_lookup}")?;
     Ok(Status::Done)
+}
+
+fn run_ranges(
+    workload: &Workload,
+    shape: Shape,
+    parent: &Path,
+    wants_json: bool,
+    out: &mut Output,
+) -> Result<Status> {
+    let (prefixes, mut rows, mut tables) = (ranges::Prefixes::new(workload)?, Vec::new(), 0);
+    for bits in ranges::SIZES {
+        let _progress = Progress::spinner("measuring scans");
+        let options = KeyspaceOptions::default().filter(FilterPolicy::none()).range_filter(bits);
+        let trial = Trial::load_in(new_folder(parent)?, workload, shape, options)?;
+        rows.push(prefixes.measure(&trial.keyspace)?);
+        tables = trial.keyspace.stats().tables;
+    }
+    if wants_json {
+        out.json(&json!({
+            "keys": workload.keys(), "held_out": workload.held_out,
+            "partitions": shape.partitions, "tables": tables,
+            "empty": prefixes.empty.len(), "filled": prefixes.filled.len(), "rows": rows,
+        }))?;
+        return Ok(Status::Done);
+    }
+    writeln!(out, "{}", heading(workload, shape, tables))?;
+    let scans = plural(prefixes.empty.len() as u64, "scan");
+    writeln!(
+        out,
+        "{scans} for the keys that start with a held-out key, and as many with a stored one\n"
+    )?;
+    write!(out, "{}", ranges::tabulate(&rows))?;
+    Ok(Status::Done)
+}
+
+fn heading(workload: &Workload, shape: Shape, tables: u64) -> String {
+    let (keys, held_out) = (count(workload.keys() as u64), count(workload.held_out as u64));
+    let (tables, partitions) =
+        (plural(tables, "table"), plural(shape.partitions as u64, "partition"));
+    format!("{keys} keys, of which {held_out} are held out; {tables} in {partitions}")
 }
 
 /// A folder for one trial's store.

@@ -63,15 +63,20 @@ impl<'a> Trial<'a> {
     /// Writes the keys in random order, with compaction paused and one flush for each table, so
     /// that every table of a partition spans nearly all its keys.
     pub fn load(workload: &'a Workload, shape: Shape, policy: FilterPolicy) -> Result<Self> {
-        Self::load_in(Provisional::temporary()?, workload, shape, policy)
+        Self::load_in(
+            Provisional::temporary()?,
+            workload,
+            shape,
+            KeyspaceOptions::default().filter(policy),
+        )
     }
 
-    /// As [`Trial::load`], in an empty folder.
+    /// As [`Trial::load`], in an empty folder and with any options.
     pub(super) fn load_in(
         folder: Provisional,
         workload: &'a Workload,
         shape: Shape,
-        policy: FilterPolicy,
+        options: KeyspaceOptions,
     ) -> Result<Self> {
         let keys: Vec<_> = workload.stored.iter().collect();
         ensure!(
@@ -89,8 +94,7 @@ impl<'a> Trial<'a> {
             .memory_budget(8 * memtable_bytes)
             .open()?;
         db.pause_compaction();
-        let options = KeyspaceOptions::default().partitions(shape.partitions).filter(policy);
-        let keyspace = db.keyspace_with(KEYSPACE, options)?;
+        let keyspace = db.keyspace_with(KEYSPACE, options.partitions(shape.partitions))?;
         for table in 0..shape.tables {
             let share =
                 &keys[table * keys.len() / shape.tables..(table + 1) * keys.len() / shape.tables];

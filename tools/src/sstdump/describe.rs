@@ -37,7 +37,8 @@ pub(super) fn properties(args: &TableArgs, out: &mut Output) -> Result<Status> {
 
 fn properties_of(source: &Source, table: &Table) -> Value {
     let said = table.properties();
-    let filters: Vec<_> = table.filters().iter().map(super::filters::name).collect();
+    let range = table.range_filter().map(|_| "range".to_owned());
+    let filters: Vec<_> = table.filters().iter().map(super::filters::name).chain(range).collect();
     json!({
         "id": format!("{:016x}", table.id()),
         "entries": said.entries,

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use skipstone_filter::Filter;
-use skipstone_sstable::FilterBlock;
+use skipstone_sstable::{FilterBlock, RangeFilterBlock};
 
 use super::tables::TableArgs;
 use crate::output::{Output, Status};
@@ -15,7 +15,7 @@ use crate::report::{Columns, count, percent, plural, ratio, size};
 const FALSE_POSITIVES_WANTED: f64 = 1000.0;
 const PROBES: std::ops::RangeInclusive<f64> = 1e5..=1e7;
 
-#[derive(serde::Serialize)]
+#[derive(Default, serde::Serialize)]
 struct Report {
     kind: String,
     keys: u64,
@@ -25,11 +25,12 @@ struct Report {
     fill: Option<f64>,
     /// A Ribbon filter's layers.
     layers: Option<usize>,
-    expected_rate: f64,
-    measured_rate: f64,
+    /// A range filter has no rates of its own, since they depend on the ranges.
+    expected_rate: Option<f64>,
+    measured_rate: Option<f64>,
     probes: u64,
     /// How much more than log2(1 / rate) bits a key it takes. No filter can take less.
-    over_bound: f64,
+    over_bound: Option<f64>,
 }
 
 /// `bloom`, or `bloom of prefixes (...)`.
@@ -54,7 +55,10 @@ pub(super) fn run(args: &TableArgs, out: &mut Output) -> Result<Status> {
     let mut rows = Columns::new(&headings);
     let progress = Progress::spinner("probing");
     let reports = tables.each(|source, table| {
-        let filters: Vec<_> = table.resident()?.filters().iter().map(measure).collect();
+        let table = table.resident()?;
+        let range =
+            table.range_filter().map(|block| describe_range(block, table.properties().entries));
+        let filters: Vec<_> = table.filters().iter().map(measure).chain(range).collect();
         if filters.is_empty() {
             rows.row(&[&source.name, &"none", &count(table.properties().entries)]);
         }
@@ -68,9 +72,9 @@ pub(super) fn run(args: &TableArgs, out: &mut Output) -> Result<Status> {
                 &size(filter.bytes),
                 &format_args!("{:.2}", filter.bits_per_key),
                 &fill.or(layers).unwrap_or_default(),
-                &percent(filter.expected_rate),
-                &percent(filter.measured_rate),
-                &percent(filter.over_bound),
+                &filter.expected_rate.map_or("-".into(), percent),
+                &filter.measured_rate.map_or("-".into(), percent),
+                &filter.over_bound.map_or("-".into(), percent),
             ]);
         }
         Ok(source.json(serde_json::json!({"filters": filters})))
@@ -81,6 +85,17 @@ pub(super) fn run(args: &TableArgs, out: &mut Output) -> Result<Status> {
     }
     write!(out, "{rows}")?;
     Ok(tables.status())
+}
+
+fn describe_range(block: &RangeFilterBlock, keys: u64) -> Report {
+    let bytes = block.size_bytes() as u64;
+    Report {
+        kind: "range".into(),
+        keys,
+        bytes,
+        bits_per_key: ratio(8 * bytes, keys),
+        ..Default::default()
+    }
 }
 
 fn measure(block: &FilterBlock) -> Report {
@@ -99,13 +114,13 @@ fn measure(block: &FilterBlock) -> Report {
         bits_per_key,
         fill: if let Filter::Bloom(bloom) = filter { Some(bloom.fill()) } else { None },
         layers: if let Filter::Ribbon(ribbon) = filter { Some(ribbon.layers()) } else { None },
-        expected_rate,
-        measured_rate: ratio(maybes as u64, probes),
+        expected_rate: Some(expected_rate),
+        measured_rate: Some(ratio(maybes as u64, probes)),
         probes,
-        over_bound: if filter.keys() == 0 {
+        over_bound: Some(if filter.keys() == 0 {
             0.0
         } else {
             bits_per_key / -expected_rate.log2() - 1.0
-        },
+        }),
     }
 }

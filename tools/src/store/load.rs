@@ -47,6 +47,9 @@ pub(crate) struct LoadArgs {
     /// The filters' false-positive rate [default: 0.01]
     #[arg(long, value_name = "R", value_parser = crate::units::rate)]
     rate: Option<f64>,
+    /// Give new tables a range filter with so many bits a key, such as 10, or with 0 none [default: as before]
+    #[arg(long, value_name = "BITS")]
+    range_filter: Option<f64>,
     #[command(flatten)]
     key_file: KeyFileArgs,
 }
@@ -77,6 +80,9 @@ pub(crate) fn run(args: LoadArgs) -> Result<Status> {
             Some(CompressionArg::None) => options = options.compression(Compression::None),
             Some(CompressionArg::Zstd) => options = options.compression(Compression::Zstd),
             None => {}
+        }
+        if let Some(bits) = args.range_filter {
+            options = options.range_filter((bits != 0.0).then_some(bits));
         }
         let reader = KeyReader::open(&args.file, &args.key_file, destination.remembered())?;
         // With no keys to go by, the flags alone say what later commands should expect.

@@ -17,7 +17,8 @@ use crate::strings::Strings;
 /// Counts that live in the process that did the work, so that this one knows only its own.
 const LOOKUP_COUNTS: [&str; 5] =
     ["lookups", "seeks", "false_seeks", "seeks_saved", "measured_rate"];
-const OTHER_COUNTS: [&str; 2] = ["writes", "tables_skipped_by_prefix"];
+const OTHER_COUNTS: [&str; 5] =
+    ["writes", "tables_skipped_by_prefix", "scan_seeks", "scan_seeks_saved", "scan_dead_entries"];
 
 #[derive(clap::Args)]
 #[command(
@@ -106,7 +107,10 @@ fn summary(name: &str, routing: &str, stats: &Stats) -> Columns {
         &"disk",
         &format_args!("{} in {}", size(stats.disk_bytes), plural(stats.tables, "table")),
     ]);
-    list.row(&[&"filters", &with_bits(stats.filter_bytes)]);
+    list.row(&[&"filters", &with_bits(stats.filter_bytes - stats.range_filter_bytes)]);
+    if stats.range_filter_bytes > 0 {
+        list.row(&[&"range filters", &with_bits(stats.range_filter_bytes)]);
+    }
     list.row(&[&"indexes", &with_bits(stats.index_bytes)]);
     if stats.range_deletes > 0 {
         list.row(&[&"range deletes", &count(stats.range_deletes)]);

@@ -24,6 +24,35 @@ fn filters_cut_twelve_seeks_a_miss_to_an_eighth_of_one() {
 }
 
 #[test]
+fn range_filters_cut_twelve_seeks_an_empty_range_to_a_small_part_of_one() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("skipstone seeks --ranges --count 60k --partitions 1 --json");
+    let figure = |row: usize, name: &str| report["rows"][row][name].as_f64().unwrap();
+    assert_eq!((report["empty"].as_u64(), figure(0, "bits_per_key")), (Some(3000), 0.0));
+    assert!((11.9..=12.0).contains(&figure(0, "seeks_per_empty")), "{report}");
+    assert!((9.5..10.5).contains(&figure(1, "bits_per_key")), "{report}");
+    assert!((0.02..0.1).contains(&figure(1, "seeks_per_empty")), "{report}");
+    assert!((1.0..1.1).contains(&figure(1, "seeks_per_filled")), "{report}");
+    assert!(figure(2, "seeks_per_empty") < 0.01, "{report}");
+    assert!(sandbox.stdout("seq 1000 | skipstone seeks - --ranges").contains("seeks/empty"));
+}
+
+#[test]
+fn a_loaded_range_filter_shows_in_stats_and_sstdump_until_it_is_turned_off() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout("seq 5000 | skipstone load store --range-filter 10");
+    assert!(sandbox.stdout("skipstone stats store").contains("range filters"));
+    assert!(sandbox.stdout("sstdump properties store").contains("bloom, range"));
+    assert!(sandbox.stdout("sstdump layout store").contains("range filter"));
+    assert!(sandbox.stdout("sstdump filter store").contains(" range "));
+    assert_eq!(sandbox.stdout("skipstone scan store --prefix 499").lines().count(), 11);
+    let refused = sandbox.shell("seq 5 | skipstone load store --range-filter 2");
+    assert!(String::from_utf8(refused.stderr).unwrap().contains("from 4 to 64 bits"));
+    sandbox.stdout("seq 5 | skipstone load store --range-filter 0 && skipstone compact store");
+    assert_eq!(sandbox.json("skipstone stats store --json")["range_filter_bytes"], 0);
+}
+
+#[test]
 fn digests_need_no_flags_and_repeats_count_once() {
     let report = Sandbox::new()
         .json("printf '%032d\\n' $(seq 500) 7 8 | skipstone seeks - --lookups 100 --json");
