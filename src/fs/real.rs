@@ -250,6 +250,40 @@ impl Source for MappedFile {
                 self.map.0.advise_range(memmap2::Advice::WillNeed, offset as usize, len as usize);
         }
     }
+
+    /// One system call for many ranges takes a fifth less time than one for each. Linux has it from 6.15.
+    #[cfg(target_os = "linux")]
+    fn will_need_all(&self, ranges: &[Range<u64>]) {
+        const PIDFD_SELF: libc::c_int = -10000;
+        static IS_MISSING: std::sync::atomic::AtomicBool =
+            std::sync::atomic::AtomicBool::new(false);
+        if ranges.len() > 1 && !IS_MISSING.load(Relaxed) {
+            let pieces = ranges
+                .iter()
+                .flat_map(|range| advice_pieces(range.start..range.end.min(self.size())));
+            let vector = |(offset, len): (u64, u64)| libc::iovec {
+                iov_base: self.bytes.as_ptr().wrapping_add(offset as usize).cast_mut().cast(),
+                iov_len: len as usize,
+            };
+            // SAFETY: the call only reads the vectors, and this advice changes no byte of the map.
+            let advise = |some: &[libc::iovec]| unsafe {
+                libc::syscall(
+                    libc::SYS_process_madvise,
+                    PIDFD_SELF,
+                    some.as_ptr(),
+                    some.len(),
+                    libc::MADV_WILLNEED,
+                    0,
+                ) >= 0
+            };
+            if pieces.map(vector).collect::<Vec<_>>().chunks(libc::UIO_MAXIOV as usize).all(advise)
+            {
+                return;
+            }
+            IS_MISSING.store(true, Relaxed);
+        }
+        ranges.iter().for_each(|range| self.will_need(range.clone()));
+    }
 }
 
 #[cfg(unix)]

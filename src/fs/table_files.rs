@@ -149,10 +149,14 @@ impl Source for TableSource {
     }
 
     fn will_need(&self, range: Range<u64>) {
+        self.will_need_all(&[range]);
+    }
+
+    fn will_need_all(&self, ranges: &[Range<u64>]) {
         match &self.own {
-            Some(source) => source.will_need(range),
+            Some(source) => source.will_need_all(ranges),
             // If the file cannot be opened, the read that follows will say so.
-            None => _ = self.file.cached_descriptor().map(|source| source.will_need(range)),
+            None => _ = self.file.cached_descriptor().map(|source| source.will_need_all(ranges)),
         }
     }
 }

@@ -81,9 +81,7 @@ impl Reader<'_> {
 /// These are not generic, so that they are compiled once, here, with everything inlined into them.
 impl Reader<'_> {
     pub fn get_value(&self, key: &[u8]) -> Result<Option<Value>> {
-        let mut value = None;
-        self.get(key, |hit| Value::copy_into(&mut value, hit.value))?;
-        Ok(value)
+        self.get(key, |hit| Value::from(hit.value))
     }
 
     pub fn contains_key(&self, key: &[u8]) -> Result<bool> {

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use skipstone_filter::hash;
-use skipstone_sstable::{BlockRef, Entry, Leaf};
+use skipstone_sstable::{BlockRef, Entry, Leaf, Table};
 use smallvec::SmallVec;
 
 use super::get::Observer;
@@ -195,7 +195,7 @@ impl<'a> Group<'a> {
             each.block = table(each).find_block(each.leaf, each.key)?;
         }
         if *is_cold {
-            pending.iter().for_each(|each| table(each).will_need_block(each.block));
+            announce_blocks(pending.iter().map(|each| (table(each), each.block)).collect());
         }
         pending.iter().for_each(|each| table(each).prefetch_header(each.block));
         pending.iter().for_each(|each| table(each).prefetch_entry(each.block, each.hash));
@@ -227,5 +227,14 @@ impl<'a> Group<'a> {
             };
         }
         Ok(())
+    }
+}
+
+/// Starts reading `blocks` from the disk, with one request for each table.
+#[inline(never)]
+fn announce_blocks(mut blocks: Vec<(&Table, BlockRef)>) {
+    blocks.sort_unstable_by_key(|(table, block)| (table.id(), block.start));
+    for same_table in blocks.chunk_by(|a, b| a.0.id() == b.0.id()) {
+        same_table[0].0.will_need_blocks(same_table.iter().map(|&(_, block)| block));
     }
 }

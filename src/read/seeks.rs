@@ -12,7 +12,7 @@ use crate::skip::disk::DiskMonitor;
 
 /// How much a cold scan reads ahead at its start, shared among the runs by their size. A disk reads
 /// this much in little more time than one page, and it holds a hundred or two ordinary entries.
-const COLD_START_BYTES: u64 = 24 << 10;
+const COLD_START_PAGES: f64 = 6.0;
 
 /// Where an input is to go.
 pub(super) enum Target<'k> {
@@ -66,7 +66,7 @@ fn finish(
         if let Some(total_bytes) = cold_bytes {
             for (at, _, seek) in &*seeks {
                 let share = inputs[*at].run_bytes() as f64 / total_bytes as f64;
-                let more_bytes = (share * COLD_START_BYTES as f64) as u64;
+                let more_bytes = 4096 * (share * COLD_START_PAGES).round() as u64;
                 inputs[*at].table_cursor().will_need_for(seek, more_bytes);
             }
         }

@@ -97,12 +97,12 @@ impl Table {
         self.index.will_need(&self.file, leaf);
     }
 
-    /// Starts reading `block` from the disk, unless it is in the block cache.
-    pub fn will_need_block(&self, block: BlockRef) {
+    /// Starts reading from the disk those of `blocks`, which are in order, that are not in the block cache.
+    pub fn will_need_blocks(&self, blocks: impl Iterator<Item = BlockRef>) {
         let cache = self.cache.as_ref().filter(|_| self.is_compressed());
-        if cache.is_none_or(|cache| cache.get(self.id(), block.start).is_none()) {
-            self.file.source.will_need(block.range());
-        }
+        let uncached = blocks
+            .filter(|block| cache.is_none_or(|cache| cache.get(self.id(), block.start).is_none()));
+        self.file.source.will_need_all(&uncached.map(|block| block.range()).collect::<Vec<_>>());
     }
 
     /// Starts reading `block` from the disk, and the `more_bytes` that a scan comes to after it.

@@ -28,6 +28,12 @@ pub trait Source: Send + Sync + 'static {
     fn will_need(&self, range: Range<u64>) {
         let _ = range;
     }
+
+    /// As [`Source::will_need`] for each of `ranges`, which are in order. A source may have a cheaper
+    /// way to ask for many.
+    fn will_need_all(&self, ranges: &[Range<u64>]) {
+        ranges.iter().for_each(|range| self.will_need(range.clone()));
+    }
 }
 
 impl Source for Bytes {
@@ -60,6 +66,10 @@ impl<S: Source + ?Sized> Source for Arc<S> {
 
     fn will_need(&self, range: Range<u64>) {
         (**self).will_need(range);
+    }
+
+    fn will_need_all(&self, ranges: &[Range<u64>]) {
+        (**self).will_need_all(ranges);
     }
 }
 
