@@ -55,6 +55,15 @@ pub fn missing_prefix(text: &[u8]) -> Option<String> {
     })
 }
 
+/// Decodes `text` if it is the digits of `length` bytes and nothing else.
+#[inline]
+pub fn decode_bare(text: &[u8], length: Option<usize>, into: &mut Vec<u8>) -> bool {
+    length.filter(|length| 2 * length == text.len()).is_some_and(|length| {
+        into.resize(length, 0);
+        const_hex::decode_to_slice(text, into).is_ok()
+    })
+}
+
 /// Decodes hex in either case, with or without `0x`.
 #[inline]
 pub fn decode(text: &[u8], into: &mut Vec<u8>) -> Result<()> {

@@ -21,6 +21,10 @@ pub(super) fn parse(text: &[u8], key: &mut Vec<u8>) -> Result<(), &'static str> 
 impl Block {
     pub fn parse(text: &[u8]) -> Result<Self, &'static str> {
         const FORMS: &str = "write it as 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32";
+        if let Some(address) = parse_groups(text) {
+            let address = address.to_canonical();
+            return Ok(Self { address, length: bits(address) });
+        }
         let text = str::from_utf8(text).map_err(|_| FORMS)?;
         let (address, length) = match memchr::memchr(b'/', text.as_bytes()) {
             Some(slash) => (&text[..slash], Some(&text[slash + 1..])),
@@ -65,6 +69,31 @@ impl Block {
     }
 }
 
+/// Reads an IPv6 address that is only groups of hex, and leaves all else to the standard library.
+/// That tries for an IPv4 address at every group, which made it a third of the time of a load.
+fn parse_groups(text: &[u8]) -> Option<Ipv6Addr> {
+    text.iter().take(5).find(|&&byte| byte == b':')?;
+    let (mut groups, mut count, mut gap) = ([0_u16; 8], 0, None);
+    // A `::` at either end would split into two empty groups, where one is to stand for the gap.
+    let start = usize::from(text[0] == b':');
+    let end = text.len() - usize::from(text.ends_with(b":"));
+    if (start == 1 && !text.starts_with(b"::")) || (end < text.len() && !text.ends_with(b"::")) {
+        return None;
+    }
+    for group in text[start..end].split(|&byte| byte == b':') {
+        if group.is_empty() && gap.replace(count).is_none() {
+            continue;
+        }
+        let is_hex = group.iter().fold(true, |all, byte| all & byte.is_ascii_hexdigit());
+        let slot = groups.get_mut(count).filter(|_| is_hex && (1..=4).contains(&group.len()))?;
+        *slot =
+            group.iter().fold(0, |sum, &digit| sum << 4 | u16::from(digit % 16 + digit / 64 * 9));
+        count += 1;
+    }
+    groups[gap.unwrap_or(count)..].rotate_right(8 - count);
+    (gap.is_some() == (count < 8)).then(|| groups.into())
+}
+
 /// Appends the digits and a dot.
 fn write_octet(octet: u8, key: &mut Vec<u8>) {
     let text = [b'0' + octet / 100, b'0' + octet / 10 % 10, b'0' + octet % 10, b'.'];
@@ -103,6 +132,20 @@ fn bits(address: IpAddr) -> u8 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn groups_are_read_as_the_standard_library_reads_them() {
+        const PIECES: [&str; 10] =
+            [":", "0:", "f:", "Ab1:", "ffff:", "0db8:", "9", "7:", "12345", "g"];
+        let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..100_000 {
+            let text: String =
+                (0..random.usize(..11)).map(|_| PIECES[random.usize(..10)]).collect();
+            assert_eq!(parse_groups(text.as_bytes()), text.parse().ok(), "{text}");
+            valid += usize::from(text.parse::<Ipv6Addr>().is_ok());
+        }
+        assert!(valid > 1000, "{valid}");
+    }
 
     #[test]
     fn addresses_are_written_as_the_standard_library_writes_them() {

@@ -32,11 +32,15 @@ impl Lengths {
 
     /// Adds `key` to `found`, and then each of its parents that has one of these lengths, longest
     /// first.
+    #[inline]
     pub(crate) fn candidates(&self, keys: KeyType, key: &[u8], found: &mut Strings) {
         found.push(key);
-        if *self == Self::default() {
-            return;
+        if *self != Self::default() {
+            self.parents(keys, key, found);
         }
+    }
+
+    fn parents(&self, keys: KeyType, key: &[u8], found: &mut Strings) {
         if keys == KeyType::Domain {
             let dots = || (0..key.len()).filter(|&at| key[at] == b'.');
             for (dot, labels) in dots().zip((1..=dots().count() as u8).rev()) {

@@ -13,7 +13,7 @@ use super::table::Table;
 use super::{list, text};
 use crate::escape::quoted;
 use crate::format::KeyFormat;
-use crate::key_type::KeyType;
+use crate::key_type::{KeyType, hex};
 use crate::output::note;
 use crate::strings::Strings;
 
@@ -56,11 +56,10 @@ impl KeyFile {
         file.layout = loop {
             file.lines.read_head(args.is_live)?;
             file.is_settled = file.lines.head_is_whole();
+            let is_too_late = file.is_settled || start.elapsed() > LIVE_PATIENCE;
             match Layout::find(&file.lines.head(), args, known) {
                 Ok(layout) if layout.has_rows || file.is_settled => break layout,
-                Err(error) if file.is_settled || start.elapsed() > LIVE_PATIENCE => {
-                    return Err(error);
-                }
+                Err(error) if is_too_late => return Err(error),
                 _ => {}
             }
         };
@@ -96,7 +95,11 @@ impl KeyFile {
     /// Puts the keys of the current line in `self.keys`, if it has any.
     fn read_line(&mut self) -> Result<()> {
         let (line, Layout { format, table, header, .. }) = (self.lines.line(), &self.layout);
-        if table.is_none() && format.keys == KeyType::Text {
+        // Nearly every line of a hash list is a digest and no more.
+        if table.is_none() && hex::decode_bare(line, format.key_length, &mut self.buffer) {
+            self.keys.push(&self.buffer);
+            return Ok(());
+        } else if table.is_none() && format.keys == KeyType::Text {
             ensure!(memchr::memchr(b'\n', line).is_none(), MIXED_LINE_ENDS);
         } else {
             refuse_hidden_row(line)?;

@@ -43,8 +43,8 @@ impl Layout {
         layout.has_rows = head[layout.lines_above..].iter().any(|line| layout.is_row(line));
         let length = digest_length(&keys, format.keys);
         if format.keys == KeyType::Text && args.encodings.keys.is_none() {
-            text::refuse_misreading(table, &rows, &keys, length.filter(|_| !format.text_digests))?;
-            layout.likely_type = text::likely_type(&keys);
+            let unexpected = length.filter(|_| !format.text_digests);
+            layout.likely_type = text::refuse_misreading(table, &rows, &keys, unexpected)?;
         }
         layout.format.text_digests |= format.keys == KeyType::Text && length.is_some();
         if format.keys == KeyType::Hex && length.is_some() {

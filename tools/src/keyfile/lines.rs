@@ -14,7 +14,7 @@ use crate::escape::quoted;
 
 /// A longer line is refused, without being read whole.
 const MAX_LINE_BYTES: usize = 16 << 20;
-const CHUNK_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 /// How much of a file decides its layout.
 const HEAD_BYTES: usize = 256 << 10;
 const LIVE_WAIT: Duration = Duration::from_millis(20);
@@ -51,14 +51,14 @@ pub(super) struct Lines {
 
 impl Lines {
     pub fn new((mut input, is_transcoded): (Stream, bool)) -> Result<Self> {
-        let ((sender, chunks), mut chunk) = (sync_channel(8), vec![0; CHUNK_BYTES]);
+        let ((sender, chunks), mut chunk) = (sync_channel(4), vec![0; CHUNK_BYTES]);
         std::thread::Builder::new().spawn(move || {
             loop {
                 let read = input.read(&mut chunk);
-                let is_last = !matches!(read, Ok(1..));
-                if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
-                    continue;
-                }
+                let is_last = match &read {
+                    Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                    read => !matches!(read, Ok(1..)),
+                };
                 if sender.send(read.map(|length| chunk[..length].to_vec())).is_err() || is_last {
                     return;
                 }

@@ -31,12 +31,13 @@ pub(super) fn refuse_other_files(head: &[&[u8]]) -> Result<()> {
 }
 
 /// Refuses `rows` if their `keys` are digests of this length, or are plainly not what is meant.
+/// Otherwise gives the type that most of the keys would have.
 pub(super) fn refuse_misreading(
     table: Option<Table>,
     rows: &[&[u8]],
     keys: &[Vec<u8>],
     digest_length: Option<usize>,
-) -> Result<()> {
+) -> Result<Option<KeyType>> {
     let cut_digest = |key: &Vec<u8>| hex::missing_prefix(key.split(|&it| it == b':').next()?);
     let cause = match (digest_length.and_then(hex::digest_name), table) {
         (Some(kind), _) => Some(format!("the keys look like {kind} digests; say --keys hex")),
@@ -44,7 +45,8 @@ pub(super) fn refuse_misreading(
         (_, Some(table)) => unnamed_header(&table, rows),
         (_, None) => structure(rows),
     };
-    cause.map_or(Ok(()), |cause| bail!("{cause}, {OR_TEXT}"))
+    let likely = TYPES.into_iter().find(|kind| most(keys, |key| kind.accepts(key)));
+    cause.map_or(Ok(likely), |cause| bail!("{cause}, {OR_TEXT}"))
 }
 
 /// What whole lines have in them, if that is more than a key.
@@ -89,11 +91,6 @@ fn unnamed_header(table: &Table, rows: &[&[u8]]) -> Option<String> {
     let name = quoted(first.get(table.key_column)?);
     let is_header = first.iter().enumerate().any(|(at, cell)| is_word(cell) && is_numeric(at));
     is_header.then(|| format!("the first row may be a header; say --key-column {name}"))
-}
-
-/// The type that most of the keys would have.
-pub(super) fn likely_type(keys: &[Vec<u8>]) -> Option<KeyType> {
-    TYPES.into_iter().find(|kind| most(keys, |key| kind.accepts(key)))
 }
 
 /// Why a key may not match as the user expects. Password lists hold such keys on purpose, so they
