@@ -78,6 +78,27 @@ impl Heads {
         }
     }
 
+    /// Whether a key may lie from `low` to `high`. `false` is certain.
+    #[inline]
+    pub fn may_have_key_between(&self, low: &[u8], high: &[u8]) -> bool {
+        let len = self.prefix.len();
+        if len > 0 && !(low.starts_with(&self.prefix) && high.starts_with(&self.prefix)) {
+            return low[..len.min(low.len())] <= self.prefix[..] && self.prefix[..] <= *high;
+        }
+        let (start, stretch) = self.stretch_of(head(low, len));
+        let next = self.heads.get(start + stretch.partition_point(|&it| it < head(low, len)));
+        next.is_some_and(|&next| next <= head(high, len))
+    }
+
+    /// The stretch that holds the first head at or above `wanted`, and where it starts.
+    #[inline(always)]
+    fn stretch_of(&self, wanted: u64) -> (usize, &[u64]) {
+        let start = Self::STRETCH * self.samples.partition_point(|&head| head < wanted);
+        let stretch = &self.heads[start..self.heads.len().min(start + Self::STRETCH)];
+        stretch.iter().step_by(8).for_each(|head| prefetch(head));
+        (start, stretch)
+    }
+
     /// How many of the keys come before `key`. Where heads tie, `is_before` decides for the key at
     /// a position, and so also whether an equal key counts. What `beside` holds near the answer
     /// is fetched along with the heads.
@@ -87,9 +108,7 @@ impl Heads {
             return if key < self.prefix.as_slice() { 0 } else { self.heads.len() };
         }
         let wanted = head(key, self.prefix.len());
-        let start = Self::STRETCH * self.samples.partition_point(|&head| head < wanted);
-        let stretch = &self.heads[start..self.heads.len().min(start + Self::STRETCH)];
-        stretch.iter().step_by(8).for_each(|head| prefetch(head));
+        let (start, stretch) = self.stretch_of(wanted);
         (0..=Self::STRETCH)
             .step_by(8)
             .for_each(|at| prefetch(beside.as_ptr().wrapping_add(start + at)));
@@ -130,6 +149,9 @@ mod tests {
             for key in (0..500).map(|_| awkward_key(&mut rng)) {
                 let rank = heads.rank(&key, &numbers, |at| sorted[at] < &key[..]);
                 assert_eq!(rank, sorted.partition_point(|other| *other < &key[..]));
+                for high in sorted.iter().skip(rank).take(2) {
+                    assert!(heads.may_have_key_between(&key, high));
+                }
             }
         }
     }

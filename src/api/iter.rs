@@ -142,26 +142,26 @@ impl Iter {
         let (this, other) =
             if direction == Direction::Forward { (front, back) } else { (back, front) };
         self.last_taken = direction;
-        let scan = match this {
-            Some(scan) => Ok(scan),
-            None => Scan::new(query, direction).map(|scan| this.insert(scan)),
+        let advanced = match this {
+            Some(scan) => scan.advance(query),
+            None => Scan::begin(this, query, direction),
         };
-        match scan.and_then(|scan| Ok(scan.advance(query)?.then_some(scan))) {
-            Ok(scan) => {
-                let scan = scan?;
-                if let Some(other) = other
-                    && !other.has_ahead(scan.current_pair(query)?.0)
-                {
-                    scan.put_back();
-                    return None;
-                }
-                scan.current_pair(query).map(Ok)
-            }
+        match advanced {
+            Ok(true) => {}
+            Ok(false) => return None,
             Err(error) => {
                 self.has_failed = true;
-                Some(Err(error))
+                return Some(Err(error));
             }
         }
+        let scan = this.as_mut()?;
+        if let Some(other) = other
+            && !other.has_ahead(scan.current_pair(query)?.0)
+        {
+            scan.put_back();
+            return None;
+        }
+        scan.current_pair(query).map(Ok)
     }
 }
 

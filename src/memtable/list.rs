@@ -11,7 +11,7 @@ use super::arena::Arena;
 use super::maxima::Maxima;
 use super::record::{self, Record};
 use crate::heads::{self, Heads};
-use crate::keys::{common_prefix, is_before};
+use crate::keys::{ScanRange, common_prefix, is_before};
 
 /// How many records ahead a cursor prefetches.
 const PREFETCH_RECORDS: usize = 6;
@@ -86,6 +86,13 @@ impl SortedList {
     #[inline]
     fn rank(&self, key: &[u8]) -> usize {
         self.heads.rank(key, &self.items, |at| self.record(at).key() < key)
+    }
+
+    /// Asks only the heads, and only of a range with two bounds.
+    #[inline]
+    pub fn may_have_key_in(&self, range: &ScanRange) -> bool {
+        let high = range.high.as_deref().filter(|_| !range.low.is_empty());
+        high.is_none_or(|high| self.heads.may_have_key_between(&range.low, high))
     }
 
     /// The keys of both lists. Where both have one, the record of `newer` is kept.

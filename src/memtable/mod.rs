@@ -25,6 +25,7 @@ pub(crate) use self::list::MemtableCursor;
 use self::order::{BATCH_RECORDS, Order};
 use self::record::Record;
 pub(crate) use self::set::MemtableSet;
+use crate::keys::ScanRange;
 use crate::range_tombstones::{RangeTombstone, RangeTombstones};
 use crate::sync::AtomicUsize;
 
@@ -87,8 +88,22 @@ impl Memtable {
     /// Cursors that between them visit every key, newest first. Several may have the same key.
     #[inline]
     pub fn cursors(&self, direction: Direction) -> impl Iterator<Item = MemtableCursor> {
-        let lists = self.order.lists(self).into_iter().rev();
+        let lists = self.order.with_lists(self, <[_]>::to_vec).into_iter().rev();
         lists.map(move |list| MemtableCursor::new(list, direction))
+    }
+
+    /// Gives `add` those of the [cursors](Memtable::cursors) that may have a key in `range`.
+    #[inline]
+    pub fn cursors_in(
+        &self,
+        range: &ScanRange,
+        direction: Direction,
+        add: impl FnMut(MemtableCursor),
+    ) {
+        self.order.with_lists(self, |lists| {
+            let wanted = lists.iter().rev().filter(|list| list.may_have_key_in(range));
+            wanted.map(|list| MemtableCursor::new(list.clone(), direction)).for_each(add);
+        });
     }
 
     /// All records, the latest first.

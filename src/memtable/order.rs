@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use parking_lot::RwLock;
-use smallvec::SmallVec;
+use parking_lot::{RwLock, RwLockWriteGuard};
 
 use super::Memtable;
 use super::list::SortedList;
@@ -22,8 +21,6 @@ const LIST_RATIO: usize = 64;
 /// A scan starts no further merge once it has merged this many keys.
 const MERGED_KEYS_PER_SCAN: usize = 1 << 15;
 
-pub(super) type Lists = SmallVec<[Arc<SortedList>; 4]>;
-
 #[derive(Default)]
 pub(super) struct Order {
     sorted: RwLock<Sorted>,
@@ -35,24 +32,28 @@ pub(super) struct Order {
 #[derive(Default)]
 struct Sorted {
     /// Oldest first.
-    lists: Lists,
+    lists: Vec<Arc<SortedList>>,
     has_merges_due: bool,
 }
 
 impl Order {
-    /// Lists that cover all writes so far, oldest first.
+    /// Lends `read` lists that cover all writes so far, oldest first.
     #[inline]
-    pub fn lists(&self, memtable: &Memtable) -> Lists {
+    pub fn with_lists<R>(
+        &self,
+        memtable: &Memtable,
+        read: impl FnOnce(&[Arc<SortedList>]) -> R,
+    ) -> R {
         let latest_id = memtable.tail.record.load(Acquire) as u32;
-        let sorted = self.sorted.read();
-        if latest_id <= self.latest_id.load(Relaxed) && !sorted.has_merges_due {
-            return sorted.lists.clone();
+        let mut sorted = self.sorted.read();
+        if latest_id > self.latest_id.load(Relaxed) || sorted.has_merges_due {
+            drop(sorted);
+            let mut changing = self.sorted.write();
+            self.sort_new_records(&mut changing, memtable);
+            changing.merge_some();
+            sorted = RwLockWriteGuard::downgrade(changing);
         }
-        drop(sorted);
-        let sorted = &mut *self.sorted.write();
-        self.sort_new_records(sorted, memtable);
-        sorted.merge_some();
-        sorted.lists.clone()
+        read(&sorted.lists)
     }
 
     fn sort_new_records(&self, sorted: &mut Sorted, memtable: &Memtable) {
@@ -131,12 +132,12 @@ mod tests {
         }
         let (memtable, order) = (writer.memtable(), &writer.memtable().order);
         let before = order.sorted.read().lists.clone();
-        let after = order.lists(memtable);
+        let after = order.with_lists(memtable, <[_]>::to_vec);
         let made = after.iter().filter(|list| !before.iter().any(|old| Arc::ptr_eq(old, list)));
         assert_eq!(made.map(|list| list.len()).sum::<usize>(), 2 * BATCH_RECORDS + 100);
 
-        (0..5).for_each(|_| drop(order.lists(memtable)));
-        let lists = order.lists(memtable);
+        (0..5).for_each(|_| drop(order.with_lists(memtable, <[_]>::to_vec)));
+        let lists = order.with_lists(memtable, <[_]>::to_vec);
         assert_eq!(lists.iter().map(|list| list.len()).collect::<Vec<_>>(), [WRITES - 100, 100]);
     }
 }

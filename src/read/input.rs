@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use skipstone_sstable::key::{is_less, shared_len};
-use skipstone_sstable::{Cursor, Direction, Seek, Version};
+use skipstone_sstable::{Cursor, Direction, Version};
 
 use crate::error::Result;
 use crate::keys::is_before;
@@ -21,6 +21,13 @@ use crate::run::{Run, StoredTable, version_at};
 pub(crate) enum Input {
     Memtable(MemtableCursor),
     Run(RunCursor),
+}
+
+/// A seek that has been begun.
+pub(crate) enum Seek<'a> {
+    /// It says whether the input is on a key.
+    Done(bool),
+    InTable(&'a mut Cursor),
 }
 
 pub(crate) struct RunCursor {
@@ -40,16 +47,19 @@ impl Input {
         memtable.cursors(direction).map(Self::Memtable)
     }
 
-    /// The tables in `range` of `run`, for a user's scan.
-    #[inline]
-    pub fn of_run(run: &Run, range: Range<usize>, direction: Direction) -> Option<Self> {
-        RunCursor::new(&run.tables, range, direction).map(Self::Run)
+    /// The tables in `range` of `run`, for a user's scan. There is at least one.
+    #[inline(always)]
+    pub fn of_run(run: &Run, range: Range<usize>, direction: Direction) -> Self {
+        Self::Run(RunCursor::new(run.tables.clone(), range, direction))
     }
 
     /// Tables in key order, to be read once and written elsewhere.
     pub fn to_rewrite(tables: Arc<[StoredTable]>) -> Option<Self> {
-        RunCursor::new(&tables, 0..tables.len(), Direction::Forward)
-            .map(|cursor| Self::Run(RunCursor { uses_cache: false, ..cursor }))
+        let all = (!tables.is_empty()).then(|| 0..tables.len())?;
+        Some(Self::Run(RunCursor {
+            uses_cache: false,
+            ..RunCursor::new(tables, all, Direction::Forward)
+        }))
     }
 
     /// Spares it from checking the versions that a reader at `seq` does not need.
@@ -96,33 +106,26 @@ impl Input {
         run.tables.iter().map(StoredTable::file_bytes).sum()
     }
 
-    /// As [`Cursor::begin_seek`]. A seek that is not done goes on in [`Input::table_cursor`].
-    #[inline]
-    pub fn begin_seek(&mut self, key: Option<&[u8]>) -> Result<Seek> {
-        Ok(match self {
-            Self::Memtable(cursor) => Seek::done(cursor.seek(key)),
-            Self::Run(run) => match run.open(run.position_of(key)) {
-                Some(cursor) => cursor.begin_seek(key)?,
-                None => Seek::done(false),
-            },
-        })
-    }
-
+    /// As [`Cursor::begin_seek`].
     #[inline(always)]
-    pub fn table_cursor(&mut self) -> &mut Cursor {
+    pub fn begin_seek(&mut self, key: Option<&[u8]>) -> Seek<'_> {
         match self {
-            Self::Run(RunCursor { cursor: Some(cursor), .. }) => cursor,
-            _ => unreachable!("only a seek into a table takes several steps"),
+            Self::Memtable(cursor) => Seek::Done(cursor.seek(key)),
+            Self::Run(run) => match run.open(run.position_of(key)) {
+                Some(cursor) => {
+                    cursor.begin_seek();
+                    Seek::InTable(cursor)
+                }
+                None => Seek::Done(false),
+            },
         }
     }
 
-    /// Starts fetching what the first steps after a seek will read, or about so much of it.
-    pub fn prefetch_ahead(&self, most_bytes: usize) {
+    /// As [`Cursor::prefetch_ahead`].
+    pub fn prefetch_ahead(&self, most_bytes: usize, pages: usize) {
         match self {
             Self::Memtable(cursor) => cursor.prefetch_ahead(),
-            Self::Run(run) => {
-                run.cursor.iter().for_each(|cursor| cursor.prefetch_ahead(most_bytes))
-            }
+            Self::Run(run) => run.cursor.iter().for_each(|it| it.prefetch_ahead(most_bytes, pages)),
         }
     }
 
@@ -188,10 +191,9 @@ impl Input {
 }
 
 impl RunCursor {
-    #[inline]
-    fn new(tables: &Arc<[StoredTable]>, range: Range<usize>, direction: Direction) -> Option<Self> {
-        let tables = (!range.is_empty()).then(|| tables.clone())?;
-        Some(Self {
+    #[inline(always)]
+    fn new(tables: Arc<[StoredTable]>, range: Range<usize>, direction: Direction) -> Self {
+        Self {
             cursor: None,
             base_seq: 0,
             tables,
@@ -200,7 +202,7 @@ impl RunCursor {
             direction,
             uses_cache: true,
             as_of: None,
-        })
+        }
     }
 
     #[inline(always)]
@@ -226,8 +228,12 @@ impl RunCursor {
         position.wrapping_add_signed(if self.direction == Direction::Forward { 1 } else { -1 })
     }
 
-    /// The position of the table that a seek to `key` ends in. It may lie outside the range.
+    /// The position of the table that a seek to `key` ends in, if it ends in any.
+    #[inline(always)]
     fn position_of(&self, key: Option<&[u8]>) -> usize {
+        if self.range.len() == 1 {
+            return self.range.start;
+        }
         let tables = &self.tables[self.range.clone()];
         let within = match self.direction {
             Direction::Forward => {
@@ -248,12 +254,12 @@ impl RunCursor {
     fn enter(&mut self, position: usize, key: Option<&[u8]>) -> Result<bool> {
         let Some(cursor) = self.open(position) else { return Ok(false) };
         let is_on_key = cursor.seek(key)?;
-        cursor.prefetch_ahead(usize::MAX);
+        cursor.prefetch_ahead(usize::MAX, 0);
         Ok(is_on_key)
     }
 
     /// The cursor of the table at `position`, if that is in the range.
-    #[inline]
+    #[inline(always)]
     fn open(&mut self, position: usize) -> Option<&mut Cursor> {
         if !self.range.contains(&position) {
             return None;
@@ -261,7 +267,9 @@ impl RunCursor {
         if self.cursor.is_none() || self.position != position {
             let StoredTable { table, base_seq, .. } = &self.tables[position];
             (self.position, self.base_seq) = (position, *base_seq);
-            let cursor = self.cursor.insert(Cursor::new(table.clone(), self.direction));
+            self.cursor = None;
+            let cursor =
+                self.cursor.get_or_insert_with(|| Cursor::new(table.clone(), self.direction));
             cursor.set_as_of(self.as_of);
             cursor.set_fills_cache(self.uses_cache);
         }

@@ -110,7 +110,9 @@ impl Merge {
     #[inline(never)]
     pub(super) fn prefetch_ahead(&self) {
         let most_bytes = (PREFETCH_BYTES / self.inputs.len().max(1)).max(MIN_PREFETCH_BYTES);
-        self.inputs.iter().for_each(|input| input.prefetch_ahead(most_bytes));
+        // The fewer the inputs, the further a short scan gets in each.
+        let pages = (6 / self.inputs.len().max(1)).min(3);
+        self.inputs.iter().for_each(|input| input.prefetch_ahead(most_bytes, pages));
     }
 
     /// Plays all the matches under `node`, and returns its winner.

@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Included};
 use std::ops::Range;
 use std::sync::Arc;
 
-use skipstone_filter::RangeProbe;
+use skipstone_filter::RangeFilter;
 use skipstone_sstable::Direction;
 use smallvec::SmallVec;
 
@@ -16,7 +16,7 @@ use crate::catalog::view::View;
 use crate::error::Result;
 use crate::explanation::RangeVerdict;
 use crate::keys::ScanRange;
-use crate::run::Run;
+use crate::run::{Run, StoredTable};
 
 /// About what a seek into one more run adds to a scan.
 const SEEK_COST_NS: u64 = 300;
@@ -39,8 +39,6 @@ pub(super) struct RunChoice<'a> {
     /// The positions of the tables whose key range meets the scan's.
     pub tables: Range<usize>,
     pub verdict: RangeVerdict,
-    /// The question to the range filter, while its answer is being fetched.
-    probe: Option<RangeProbe<'a>>,
 }
 
 impl Query {
@@ -82,45 +80,27 @@ impl Query {
             return Ok(());
         }
         let (prefix, mut choices) = (self.range.shared_prefix(), SmallVec::<[_; 12]>::new());
+        let mut probes = SmallVec::<[_; 12]>::new();
         for partition_number in self.partitions(prefix) {
             let partition = &*self.view.layout.partitions[partition_number];
             for run in partition.runs.iter().rev() {
-                let (tables, verdict) = (run.overlapping(&self.range), RangeVerdict::Seek);
-                let mut choice =
-                    RunChoice { partition_number, partition, run, tables, verdict, probe: None };
-                self.ask_filters(&mut choice, prefix)?;
-                choices.push(choice);
+                let tables = run.overlapping(&self.range);
+                let (verdict, filter) = first_verdict(&run.tables[tables.clone()], prefix)?;
+                if let (Some(filter), Some(high)) = (filter, &self.range.high) {
+                    let probe = filter.locate(Included(&self.range.low), Excluded(high));
+                    probe.prefetch();
+                    probes.push((choices.len(), probe));
+                }
+                choices.push(RunChoice { partition_number, partition, run, tables, verdict });
             }
         }
-        choices.iter().filter_map(|choice| choice.probe.as_ref()).for_each(RangeProbe::prefetch);
-        for choice in &mut choices {
-            if let Some(probe) = &choice.probe {
-                choice.verdict = match probe.may_contain() {
-                    true => RangeVerdict::MaybeByRangeFilter,
-                    false => RangeVerdict::SkippedByRangeFilter,
-                };
-            }
+        for (at, probe) in &probes {
+            choices[*at].verdict = match probe.may_contain() {
+                true => RangeVerdict::MaybeByRangeFilter,
+                false => RangeVerdict::SkippedByRangeFilter,
+            };
         }
         choices.iter().for_each(visit);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn ask_filters<'a>(&self, choice: &mut RunChoice<'a>, prefix: &[u8]) -> Result<()> {
-        match &choice.run.tables[choice.tables.clone()] {
-            [] => choice.verdict = RangeVerdict::OutOfRange,
-            [stored] if !stored.table.may_contain_prefix(prefix)? => {
-                choice.verdict = RangeVerdict::SkippedByPrefixFilter;
-            }
-            [stored] => {
-                let filter = stored.table.range_filter().and_then(|block| block.filter());
-                if let (Some(filter), Some(high)) = (filter, &self.range.high) {
-                    choice.probe = Some(filter.locate(Included(&self.range.low), Excluded(high)));
-                }
-            }
-            // A range that meets two tables holds the last key of the first.
-            _ => {}
-        }
         Ok(())
     }
 
@@ -132,23 +112,27 @@ impl Query {
         direction: Direction,
         wanted: impl Fn(&Input) -> bool,
     ) -> Result<Vec<Input>> {
+        // A scan that the filters answer allocates nothing.
         let mut inputs = Vec::new();
-        let mut add = |input| {
+        let reserve = |inputs: &mut Vec<Input>| {
             if inputs.is_empty() {
                 inputs.reserve(self.expected_inputs());
             }
-            inputs.push(input);
         };
         for memtable in self.view.memtables.iter().filter(|_| !self.range.is_empty()) {
-            Input::of_memtable(memtable, direction).for_each(&mut add);
+            memtable.cursors_in(&self.range, direction, |cursor| {
+                reserve(&mut inputs);
+                inputs.push(Input::Memtable(cursor));
+            });
         }
         self.choose_runs(|RunChoice { partition, run, tables, verdict, .. }| {
             let counts = partition.counts.mine();
             if verdict.is_seek() {
-                if let Some(input) = Input::of_run(run, tables.clone(), direction).filter(&wanted) {
+                reserve(&mut inputs);
+                inputs.push(Input::of_run(run, tables.clone(), direction));
+                if inputs.pop_if(|input| !wanted(input)).is_none() {
                     counts.scan_seeks.add(1);
                     run.counts.mine().scan_cost.add(SEEK_COST_NS);
-                    add(input);
                 }
             } else if *verdict != RangeVerdict::OutOfRange {
                 counts.scan_seeks_saved.add(1);
@@ -170,4 +154,22 @@ impl Query {
     pub fn merge(&self, direction: Direction, wanted: impl Fn(&Input) -> bool) -> Result<Merge> {
         Merge::new(self.inputs(direction, wanted)?, direction, self.start(direction))
     }
+}
+
+/// What is known of the `tables` of a run that meet a range, before a range filter is asked, and the
+/// filter that may say more. All the range's keys start with `prefix`.
+#[inline(always)]
+fn first_verdict<'a>(
+    tables: &'a [StoredTable],
+    prefix: &[u8],
+) -> Result<(RangeVerdict, Option<&'a RangeFilter>)> {
+    Ok(match tables {
+        [] => (RangeVerdict::OutOfRange, None),
+        [stored] if !stored.table.may_contain_prefix(prefix)? => {
+            (RangeVerdict::SkippedByPrefixFilter, None)
+        }
+        [stored] => (RangeVerdict::Seek, stored.table.range_filter().and_then(|it| it.filter())),
+        // A range that meets two tables holds the last key of the first.
+        _ => (RangeVerdict::Seek, None),
+    })
 }

@@ -49,18 +49,25 @@ impl Scan {
     /// Finds the first live key, which the first [`Scan::advance`] then returns.
     #[inline]
     pub fn new(query: &Query, direction: Direction) -> Result<Self> {
-        Self::starting_at(query, direction, query.start(direction))
+        let mut scan = Self::unsought(query, direction)?;
+        scan.restart(query, query.start(direction))?;
+        Ok(scan)
     }
 
-    fn starting_at(query: &Query, direction: Direction, from: Option<&[u8]>) -> Result<Self> {
+    /// As [`Scan::new`] and a first [`Scan::advance`], in `place`.
+    #[inline(never)]
+    pub fn begin(place: &mut Option<Self>, query: &Query, direction: Direction) -> Result<bool> {
+        let scan = place.insert(Self::unsought(query, direction)?);
+        scan.restart(query, query.start(direction))?;
+        scan.advance(query)
+    }
+
+    #[inline(always)]
+    fn unsought(query: &Query, direction: Direction) -> Result<Self> {
         let mut inputs = query.inputs(direction, |_| true)?;
         inputs.iter_mut().for_each(|input| input.read_only_as_of(query.seq));
         let merge = Merge::unsought(inputs, direction);
-        let mut scan = Self { merge, direction, state: State::Ended, stretch: None };
-        if !scan.merge.is_empty() {
-            scan.restart(query, from)?;
-        }
-        Ok(scan)
+        Ok(Self { merge, direction, state: State::Ended, stretch: None })
     }
 
     /// Moves `scan` to the first live key of the range at or past `key`, or begins it there.
@@ -79,8 +86,7 @@ impl Scan {
             }
         };
         let Some(scan) = scan else {
-            *scan = Some(Self::starting_at(query, direction, Some(from))?);
-            return Ok(());
+            return scan.insert(Self::unsought(query, direction)?).restart(query, Some(from));
         };
         match scan.live_key() {
             Some(top) if top == key => scan.state = State::Waiting,
@@ -93,6 +99,9 @@ impl Scan {
     /// Seeks every input to `from`. One that has only dead entries from there on goes straight to
     /// the end of their stretch.
     fn restart(&mut self, query: &Query, from: Option<&[u8]>) -> Result<()> {
+        if self.merge.is_empty() {
+            return Ok(());
+        }
         let direction = self.direction;
         let first_key = match direction {
             Direction::Forward => Included(from.unwrap_or_default()),

@@ -3,16 +3,16 @@
 //! A seek is a chain of waits, for memory or for the disk. So every input takes one step of its seek
 //! before any takes the next, and all that those steps will read is asked for first.
 
-use skipstone_sstable::Seek;
+use skipstone_sstable::Cursor;
 use smallvec::SmallVec;
 
-use super::input::Input;
+use super::input::{Input, Seek};
 use crate::error::Result;
 use crate::skip::disk::DiskMonitor;
 
 /// How much a cold scan reads ahead at its start, shared among the runs by their size. A disk reads
 /// this much in little more time than one page, and it holds a hundred or two ordinary entries.
-const COLD_START_PAGES: f64 = 6.0;
+const COLD_START_PAGES: f64 = 7.0;
 
 /// Where an input is to go.
 pub(super) enum Target<'k> {
@@ -23,6 +23,15 @@ pub(super) enum Target<'k> {
     End,
 }
 
+/// A seek into a table that is under way.
+struct Pending<'a> {
+    cursor: &'a mut Cursor,
+    key: Option<&'a [u8]>,
+    is_on_key: &'a mut bool,
+    /// The size of its run, if reads are reaching the disk.
+    run_bytes: u64,
+}
+
 /// Moves each input to its `target`, and updates whether it `is_on_key`.
 #[inline(always)]
 pub(super) fn seek_all<'k>(
@@ -31,52 +40,51 @@ pub(super) fn seek_all<'k>(
     disk: Option<&DiskMonitor>,
     target: impl Fn(&Input, bool) -> Target<'k>,
 ) -> Result<()> {
-    let mut seeks = SmallVec::<[(usize, Option<&[u8]>, Seek); 12]>::new();
-    for (at, (input, is_on_key)) in inputs.iter_mut().zip(&mut *is_on_key).enumerate() {
+    let is_cold = disk.is_some_and(DiskMonitor::is_cold);
+    let mut seeks = SmallVec::<[Pending; 16]>::new();
+    for (input, is_on_key) in inputs.iter_mut().zip(is_on_key) {
         match target(input, *is_on_key) {
             Target::Stay => {}
             Target::End => *is_on_key = false,
             Target::Key(key) => {
-                let seek = input.begin_seek(key)?;
-                match seek.outcome() {
-                    Some(outcome) => *is_on_key = outcome,
-                    None => seeks.push((at, key, seek)),
+                let run_bytes = if is_cold { input.run_bytes() } else { 0 };
+                match input.begin_seek(key) {
+                    Seek::Done(outcome) => *is_on_key = outcome,
+                    Seek::InTable(cursor) => {
+                        seeks.push(Pending { cursor, key, is_on_key, run_bytes })
+                    }
                 }
             }
         }
     }
-    if !seeks.is_empty() {
-        finish(inputs, &mut seeks, disk)?;
-        seeks.iter().for_each(|(at, _, seek)| is_on_key[*at] = seek.outcome() == Some(true));
-    }
+    finish(&mut seeks, is_cold)?;
+    disk.inspect(|disk| disk.count_blocks(seeks.len()));
     Ok(())
 }
 
-/// Takes the seeks into tables to their ends. Each has its input's position and its key.
-fn finish(
-    inputs: &mut [Input],
-    seeks: &mut [(usize, Option<&[u8]>, Seek)],
-    disk: Option<&DiskMonitor>,
-) -> Result<()> {
-    let cold_bytes = (disk.is_some_and(DiskMonitor::is_cold))
-        .then(|| seeks.iter().map(|each| inputs[each.0].run_bytes()).sum::<u64>());
-    // The fewer the runs, the further a short scan gets in each.
-    let pages = (6 / seeks.len()).min(3);
-    while seeks.iter().any(|each| each.2.outcome().is_none()) {
-        if let Some(total_bytes) = cold_bytes {
-            for (at, _, seek) in &*seeks {
-                let share = inputs[*at].run_bytes() as f64 / total_bytes as f64;
-                let more_bytes = 4096 * (share * COLD_START_PAGES).round() as u64;
-                inputs[*at].table_cursor().will_need_for(seek, more_bytes);
+fn finish(mut seeks: &mut [Pending], is_cold: bool) -> Result<()> {
+    let total_bytes: u64 = seeks.iter().map(|seek| seek.run_bytes).sum();
+    while !seeks.is_empty() {
+        let mut left = 0;
+        for at in 0..seeks.len() {
+            let seek = &mut seeks[at];
+            match seek.cursor.continue_seek(seek.key)? {
+                Some(outcome) => *seek.is_on_key = outcome,
+                None => {
+                    if left != at {
+                        seeks.swap(left, at);
+                    }
+                    left += 1;
+                }
             }
         }
-        for (at, _, seek) in &*seeks {
-            inputs[*at].table_cursor().prefetch_for(seek, pages);
+        seeks = &mut seeks[..left];
+        for seek in seeks.iter().filter(|_| is_cold) {
+            let share = seek.run_bytes as f64 / total_bytes as f64;
+            seek.cursor.will_need_for_seek(4096 * (share * COLD_START_PAGES).round() as u64);
         }
-        for (at, key, seek) in &mut *seeks {
-            inputs[*at].table_cursor().continue_seek(seek, *key)?;
-        }
+        seeks.iter().for_each(|seek| seek.cursor.prefetch_page_for_seek());
+        seeks.iter().for_each(|seek| seek.cursor.prefetch_for_seek());
     }
-    disk.inspect(|disk| disk.count_blocks(seeks.len()));
     Ok(())
 }

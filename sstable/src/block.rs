@@ -178,11 +178,19 @@ pub(crate) struct Search {
     /// The answer is from `low` to `high`, both included.
     low: usize,
     high: usize,
+    /// The positions that the next round divides: so many, from the first.
+    first: usize,
+    width: usize,
 }
 
 impl Search {
-    pub fn new(header: &Header) -> Self {
-        Self { low: 0, high: header.count }
+    /// Its first round looks at the few keys that lie about `share` 256ths into the block. Among
+    /// evenly spread keys that is mostly the only round.
+    #[inline(always)]
+    pub fn near(header: &Header, share: u8) -> Self {
+        let width = header.count.min(SEARCH_PARTS);
+        let first = (header.count * usize::from(share) / 256).saturating_sub(SEARCH_PARTS / 2);
+        Self { low: 0, high: header.count, first: first.min(header.count - width), width }
     }
 
     #[inline(always)]
@@ -193,7 +201,7 @@ impl Search {
     /// The position of the last key before `part`, which is from 1.
     #[inline(always)]
     fn probe(self, part: usize) -> usize {
-        self.low + (self.high - self.low) * part / SEARCH_PARTS
+        self.first + self.width * part / SEARCH_PARTS
     }
 
     /// Starts fetching what [`Search::narrow`] will read.
@@ -221,7 +229,7 @@ impl Search {
             next.low = select_unpredictable(is_below, position + 1, next.low);
             next.high = select_unpredictable(is_below, next.high, position);
         }
-        next
+        Self { first: next.low, width: next.high - next.low, ..next }
     }
 }
 

@@ -56,7 +56,7 @@ mod table;
 mod writer;
 
 pub use compression::{BlockCache, Compression};
-pub use cursor::{Cursor, Direction, Seek};
+pub use cursor::{Cursor, Direction};
 pub use entry::{Entry, EntryKind, MAX_SEQ, Version, Versions};
 pub use error::{Error, Result};
 pub use filters::{FilterBlock, PrefixRule};

@@ -36,7 +36,7 @@ pub(crate) fn prefetch_large(block: &[u8]) {
 /// Starts fetching the part of a block that lies `share` 256ths into it. Among evenly spread keys
 /// that mostly holds the entry, which then arrives together with the header that points to it.
 #[inline]
-fn prefetch_around(block: &[u8], share: u8) {
+pub(crate) fn prefetch_around(block: &[u8], share: u8) {
     const BYTES: usize = 16 * LINE_BYTES;
     // The header comes before the entries, and an entry goes on past its key.
     let middle = block.len() * usize::from(share) / 256 + 96;

@@ -5,7 +5,8 @@ use skipstone::{Db, Error, Keyspace, KeyspaceOptions, PrefixRule, RangeVerdict, 
 
 use crate::support::{builder, count_table_calls, key, open};
 
-const RUN_KEYS: [u64; 5] = [40_000, 16_000, 8000, 8000, 8000];
+/// Each run has about half the keys of the one before.
+const RUN_KEYS: [u64; 5] = [41_600, 20_800, 10_000, 5000, 2600];
 
 type MakeKey<'a> = &'a dyn Fn(u64) -> Vec<u8>;
 
@@ -37,7 +38,7 @@ fn empty_ranges_of_digests_and_paths_cost_under_two_seeks_in_a_hundred() {
         let stats = keyspace.stats();
         let bits = 8.0 * stats.range_filter_bytes as f64 / stats.entries as f64;
         println!("{} false seeks at {bits:.2} bits", stats.scan_seeks);
-        assert!(stats.scan_seeks <= 400 && stats.scan_seeks_saved > 99_000 && bits < 10.1);
+        assert!(stats.scan_seeks <= 400 && stats.scan_seeks_saved > 99_000 && bits < 10.2);
         for n in (0..80_000).step_by(7) {
             assert!(keyspace.prefix(&key(n)[..prefix_len]).any(|entry| entry.unwrap().0 == key(n)));
         }

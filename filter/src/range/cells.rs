@@ -124,8 +124,11 @@ impl<'a> Cells<'a> {
         let (samples, bytes) = self.bytes.split_at(sample_bytes);
         let sample = (range.start >> self.sizes.low_bits) as usize / SAMPLE_BUCKETS;
         let stored = sample.checked_sub(1).map(|at| samples.as_chunks().0[at]);
+        let skipped = (range.start >> self.sizes.low_bits) as u32 % SAMPLE_BUCKETS as u32;
+        let buckets = (self.sizes.last >> self.sizes.low_bits).saturating_add(1);
         Search {
             bytes,
+            likely_cells: (skipped * u32::from(self.sizes.count) / buckets) as u16,
             lows_at: bucket_bytes as u32,
             from: range.start as u32,
             to: range.end as u32,
@@ -145,6 +148,8 @@ pub(super) struct Search<'a> {
     to: u32,
     /// How many cells precede the sampled bucket that the search starts from.
     sampled_cells: u16,
+    /// About how many more lie between that bucket and `from`.
+    likely_cells: u16,
     low_bits: u8,
 }
 
@@ -160,8 +165,7 @@ impl Search<'_> {
     #[inline(always)]
     pub fn prefetch(&self) {
         let (position, skipped) = self.start();
-        // A bucket holds from a half to one cell on average.
-        let cells = skipped * 5 / 8;
+        let cells = usize::from(self.likely_cells);
         let low = (usize::from(self.sampled_cells) + cells) * usize::from(self.low_bits) / 8;
         let low = self.lows_at as usize + low;
         for at in [position / 8, (position + skipped + cells) / 8 + 8, low - low.min(24), low + 24]

@@ -202,6 +202,7 @@ impl RangeProbe<'_> {
     }
 
     /// Whether a key may lie in the range. `false` is certain.
+    #[inline]
     pub fn may_contain(&self) -> bool {
         match &self.0 {
             Step::Known(answer) => *answer,

@@ -1,16 +1,18 @@
 //! Scanning a table's entries in one direction.
 
+mod seek;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use skipstone_filter::memory::prefetch;
 
-use crate::block::{Header, Search};
+use self::seek::Stage;
+use crate::block::Header;
 use crate::entry::{Entry, MAX_SEQ};
 use crate::error::Result;
-use crate::index::{BlockRef, Leaf};
-use crate::key::is_less;
+use crate::index::BlockRef;
 use crate::seek::prefetch_large;
 use crate::table::Table;
 
@@ -21,8 +23,6 @@ const ADVICE_BYTES: Range<u64> = 32 << 10..2 << 20;
 /// How far ahead of its entry a scan prefetches. A merge reads more streams than the processor
 /// follows by itself.
 const PREFETCH_BYTES: usize = 1024;
-/// How many cache lines a seek fetches for the two entries that it ends between.
-const ENTRY_LINES: usize = 5;
 
 /// Which way a scan goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,41 +48,7 @@ pub struct Cursor {
     read_ahead: ReadAhead,
     fills_cache: bool,
     as_of: Option<u64>,
-}
-
-/// A [`Cursor::seek`] that is under way.
-///
-/// A seek is a chain of cache misses. To overlap those of several cursors, call
-/// [`Cursor::prefetch_for`] on each and then [`Cursor::continue_seek`] on each, until all are done.
-#[derive(Clone, Copy)]
-pub struct Seek(Stage);
-
-/// What a seek reads next.
-#[derive(Clone, Copy)]
-enum Stage {
-    Leaf(Leaf),
-    /// The block that the key lies in.
-    Block(BlockRef),
-    /// The table's first or last block, for a key that lies before all that the cursor will meet.
-    Edge(BlockRef),
-    Keys(Search),
-    /// The entries on each side of this position.
-    Entries(usize),
-    Done(bool),
-}
-
-impl Seek {
-    /// A seek that has nothing to do.
-    #[inline]
-    pub fn done(is_on_key: bool) -> Self {
-        Self(Stage::Done(is_on_key))
-    }
-
-    /// Once it is done, whether the cursor is on a key.
-    #[inline]
-    pub fn outcome(&self) -> Option<bool> {
-        if let Stage::Done(is_on_key) = self.0 { Some(is_on_key) } else { None }
-    }
+    seek: Stage,
 }
 
 /// Where the parts of the current entry lie in the window.
@@ -108,6 +74,7 @@ struct ReadAhead {
 
 impl ReadAhead {
     /// The stored bytes of `block`, as a buffer and a range of it.
+    #[inline(always)]
     fn fetch<'a>(
         &'a mut self,
         table: &'a Table,
@@ -141,7 +108,7 @@ impl ReadAhead {
 
 impl Cursor {
     /// A cursor that stands on nothing yet.
-    #[inline]
+    #[inline(always)]
     pub fn new(table: Arc<Table>, direction: Direction) -> Self {
         Self {
             window: Bytes::new(),
@@ -155,6 +122,7 @@ impl Cursor {
             read_ahead: ReadAhead::default(),
             fills_cache: true,
             as_of: None,
+            seek: Stage::Done(false),
         }
     }
 
@@ -175,140 +143,15 @@ impl Cursor {
         self.as_of = seq;
     }
 
-    /// Moves to the first key at or above `key`, or going backward to the last key below it. With
-    /// no key, moves to the table's first or last. Returns whether there is such a key.
-    pub fn seek(&mut self, key: Option<&[u8]>) -> Result<bool> {
-        let mut seek = self.begin_seek(key)?;
-        loop {
-            if let Some(is_on_key) = seek.outcome() {
-                return Ok(is_on_key);
-            }
-            self.prefetch_for(&seek, 0);
-            self.continue_seek(&mut seek, key)?;
-        }
-    }
-
-    /// The first step of [`Cursor::seek`].
+    /// Starts fetching what the first steps after a seek will come to: so many bytes of entries, and
+    /// the addresses of some later pages.
     #[inline]
-    pub fn begin_seek(&self, key: Option<&[u8]>) -> Result<Seek> {
-        let Table { properties, index, file, .. } = &*self.table;
-        let forward = self.direction == Direction::Forward;
-        let (is_before, is_after) = key.map_or((forward, !forward), |key| {
-            (!is_less(&properties.min_key, key), is_less(&properties.max_key, key))
-        });
-        Ok(Seek(match key {
-            Some(key) if !is_before && !is_after => Stage::Leaf(index.find_leaf(file, key)?),
-            _ if is_before != forward => Stage::Done(false),
-            _ if forward => Stage::Edge(index.block(file, 0)?),
-            _ => Stage::Edge(index.block(file, properties.blocks as usize - 1)?),
-        }))
-    }
-
-    /// Starts reading from the disk what the next step of `seek` needs. With the block come the
-    /// `more_bytes` that a scan reaches after it.
-    pub fn will_need_for(&self, seek: &Seek, more_bytes: u64) {
-        match seek.0 {
-            Stage::Leaf(leaf) => self.table.will_need_leaf(leaf),
-            Stage::Block(block) | Stage::Edge(block) if !self.is_in(block) => {
-                self.table.will_need_from(block, self.direction, more_bytes);
-            }
-            _ => {}
-        }
-    }
-
-    /// Starts fetching from memory what the next step of `seek` needs. With the block come the
-    /// addresses of the `more_pages` that a scan reaches after it.
-    #[inline(always)]
-    pub fn prefetch_for(&self, seek: &Seek, more_pages: usize) {
-        match seek.0 {
-            Stage::Leaf(leaf) => self.table.prefetch_leaf(leaf),
-            Stage::Block(block) | Stage::Edge(block) => {
-                self.table.prefetch_header(block);
-                self.table.prefetch_pages_after(block, self.direction, more_pages);
-            }
-            Stage::Keys(search) => search.prefetch(&self.header, self.block_bytes()),
-            Stage::Entries(below) => {
-                let bytes = self.block_bytes();
-                let at = self.header.span(bytes, below.min(self.header.count - 1)).start;
-                for line in 0..ENTRY_LINES {
-                    prefetch(bytes.as_ptr().wrapping_add(at + 64 * line).wrapping_sub(128));
-                }
-            }
-            Stage::Done(_) => {}
-        }
-    }
-
-    /// Takes the next step of `seek`, which was begun with `key`.
-    #[inline(always)]
-    pub fn continue_seek(&mut self, seek: &mut Seek, key: Option<&[u8]>) -> Result<()> {
-        let key = key.unwrap_or_default();
-        seek.0 = match seek.0 {
-            Stage::Leaf(leaf) => Stage::Block(self.table.find_block(leaf, key)?),
-            Stage::Block(block) => {
-                self.jump_to(block)?;
-                Stage::Keys(Search::new(&self.header))
-            }
-            Stage::Edge(block) => {
-                self.jump_to(block)?;
-                let is_forward = self.direction == Direction::Forward;
-                Stage::Entries(if is_forward { 0 } else { self.header.count })
-            }
-            Stage::Keys(search) => {
-                let search = search.narrow(&self.header, self.block_bytes(), key);
-                search.answer().map_or(Stage::Keys(search), Stage::Entries)
-            }
-            Stage::Entries(below) => Stage::Done(self.stand_beside(below)?),
-            done @ Stage::Done(_) => done,
-        };
-        Ok(())
-    }
-
-    /// Starts fetching the entries that the first steps after a seek will come to.
-    #[inline]
-    pub fn prefetch_ahead(&self, most_bytes: usize) {
+    pub fn prefetch_ahead(&self, most_bytes: usize, pages: usize) {
         let bytes = most_bytes.min(PREFETCH_BYTES);
         let behind = if self.direction == Direction::Forward { 0 } else { bytes };
         let first = self.window.as_ptr().wrapping_add(self.place.key).wrapping_sub(behind);
         (0..bytes).step_by(64).for_each(|at| prefetch(first.wrapping_add(at)));
-    }
-
-    #[inline(always)]
-    fn block_bytes(&self) -> &[u8] {
-        &self.window[self.block_bytes.clone()]
-    }
-
-    #[inline(always)]
-    fn is_in(&self, block: BlockRef) -> bool {
-        self.header.count > 0 && self.block == block
-    }
-
-    #[inline]
-    fn jump_to(&mut self, block: BlockRef) -> Result<()> {
-        if self.is_in(block) {
-            return Ok(());
-        }
-        // Seeks that go from each block to the next are a scan, and earn its read-ahead.
-        if block.number.abs_diff(self.block.number) > 1 {
-            self.read_ahead.scanned_bytes = 0;
-        }
-        self.enter(block)
-    }
-
-    /// Ends a seek whose key is above the first `below` keys of the block. The entry that it leaves
-    /// behind is checked too, since the search rests on it.
-    #[inline]
-    fn stand_beside(&mut self, below: usize) -> Result<bool> {
-        let behind;
-        (behind, self.position) = match self.direction {
-            Direction::Forward => (below.wrapping_sub(1), below),
-            Direction::Backward => (below, below.wrapping_sub(1)),
-        };
-        if behind < self.header.count {
-            let bytes = self.block_bytes();
-            (self.header.entry(bytes, self.header.span(bytes, behind), Some(MAX_SEQ)))
-                .map_err(|damage| self.table.block_error(self.block, damage))?;
-        }
-        self.stand()
+        self.table.prefetch_pages_after(self.block, self.direction, pages);
     }
 
     /// Moves to the next key in the cursor's direction. Returns whether there is one.
