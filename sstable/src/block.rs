@@ -25,6 +25,7 @@ pub(crate) const CHECKSUM_BYTES: usize = 4;
 const FIXED_BYTES: usize = 8;
 /// Each round of a [`Search`] narrows it to one of so many parts.
 const SEARCH_PARTS: usize = 8;
+const FAILS_CHECKSUM: &str = "an entry fails its checksum";
 
 /// What is wrong with a block, and how far into it.
 pub(crate) struct Damage {
@@ -53,6 +54,14 @@ fn checked(block: &[u8], range: Range<usize>, seed: Seed) -> Option<&[u8]> {
     let (stored, payload) = block.get(range)?.split_first_chunk::<CHECKSUM_BYTES>()?;
     let matches = |seed: u64| checksum(seed.wrapping_add(at), payload).to_le_bytes() == *stored;
     seed.is_none_or(matches).then_some(payload)
+}
+
+#[inline(always)]
+fn well_formed(entry: Option<Entry<'_>>, at: usize) -> Result<Entry<'_>, Damage> {
+    match entry {
+        Some(entry) if entry.is_well_formed() => Ok(entry),
+        _ => Err(Damage { at, what: "an entry does not decode" }),
+    }
 }
 
 /// Fills in the checksum at the start of `part`, which will lie `at` bytes into its block.
@@ -116,29 +125,30 @@ impl Header {
         as_of: Option<u64>,
     ) -> Result<Entry<'a>, Damage> {
         let at = span.start;
-        let entry = if span.len() > MAX_PLAIN_BYTES {
-            self.long_entry(block, span, as_of)
-        } else {
-            checked(block, span, self.seed).map(Entry::decode)
-        };
-        (entry.ok_or(Damage { at, what: "an entry fails its checksum" })?)
-            .filter(Entry::is_well_formed)
-            .ok_or(Damage { at, what: "an entry does not decode" })
+        if span.len() > MAX_PLAIN_BYTES
+            && let Some(found) = self.history(block, span.clone(), as_of)
+        {
+            return found;
+        }
+        let payload = checked(block, span, self.seed).ok_or(Damage { at, what: FAILS_CHECKSUM })?;
+        well_formed(Entry::decode(payload), at)
     }
 
-    /// The outer `None` is a checksum that fails, and the inner one an entry that does not decode.
+    /// As [`Header::entry`], if the entry is a history.
     #[inline(never)]
-    fn long_entry<'a>(
+    fn history<'a>(
         &self,
         block: &'a [u8],
         span: Range<usize>,
         as_of: Option<u64>,
-    ) -> Option<Option<Entry<'a>>> {
-        let Some(history) = History::parse(block.get(span.clone())?) else {
-            return checked(block, span, self.seed).map(Entry::decode);
-        };
-        checked(block, span.start..span.start + history.head_bytes, self.seed)?;
-        history.entry(self.seed.map(|seed| seed.wrapping_add(span.start as u64)), as_of).map(Some)
+    ) -> Option<Result<Entry<'a>, Damage>> {
+        let (at, history) = (span.start, History::parse(block.get(span)?)?);
+        let seed = self.seed.map(|seed| seed.wrapping_add(at as u64));
+        let head = checked(block, at..at + history.head_bytes, self.seed);
+        Some(match head.and_then(|_| history.entry(seed, as_of)) {
+            None => Err(Damage { at, what: FAILS_CHECKSUM }),
+            entry => well_formed(entry, at),
+        })
     }
 
     /// The entry of `key` in a block whose header has not been read yet.
@@ -218,7 +228,7 @@ impl Search {
     pub fn narrow(self, header: &Header, block: &[u8], key: &[u8]) -> Self {
         let is_below = |position| {
             let start = header.span(block, position).start + CHECKSUM_BYTES;
-            let entry = block.get(start..).and_then(Entry::decode);
+            let entry = Entry::decode(block.get(start..).unwrap_or_default());
             entry.is_some_and(|entry| is_less(entry.key, key))
         };
         let (mut part, mut next) = (0, self);
