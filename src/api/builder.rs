@@ -31,6 +31,7 @@ pub struct Builder {
     durability: Durability,
     budget_bytes: Option<usize>,
     memtable_bytes: Option<usize>,
+    compaction_threads: Option<usize>,
 }
 
 impl Builder {
@@ -42,6 +43,7 @@ impl Builder {
             durability: Durability::default(),
             budget_bytes: None,
             memtable_bytes: None,
+            compaction_threads: None,
         }
     }
 
@@ -57,6 +59,13 @@ impl Builder {
     /// and raises one that was not.
     pub fn memtable_bytes(self, bytes: usize) -> Self {
         Self { memtable_bytes: Some(bytes), ..self }
+    }
+
+    /// How many threads compact, from 1 to 64. They can all work within one partition, and
+    /// [`Keyspace::compact`](crate::Keyspace::compact) uses as many. The default is half of the
+    /// machine's cores, and at most 4. One more thread flushes.
+    pub fn compaction_threads(self, count: usize) -> Self {
+        Self { compaction_threads: Some(count), ..self }
     }
 
     /// When writes return. The default is once they are synced.
@@ -112,8 +121,16 @@ impl Builder {
     }
 
     fn open_with(self, may_create: bool) -> Result<Db> {
-        let Self { path, access, clock, durability, budget_bytes, memtable_bytes } = self;
-        let budget = Budget::new(budget_bytes, memtable_bytes)?;
+        let Self {
+            path,
+            access,
+            clock,
+            durability,
+            budget_bytes,
+            memtable_bytes,
+            compaction_threads,
+        } = self;
+        let budget = Budget::new(budget_bytes, memtable_bytes, compaction_threads)?;
         Ok(Db { engine: Opening { access, budget, clock, durability, may_create }.open(&path)? })
     }
 }

@@ -102,7 +102,7 @@ impl Db {
         Batch::new(self.engine.clone())
     }
 
-    /// A view of all keyspaces as they are now, which later writes and expiry don't change.
+    /// A snapshot of all keyspaces as they are now, which later writes and expiry don't change.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot(Arc::new(snapshot::Snapshot::new(&self.engine)))
     }
@@ -178,8 +178,21 @@ impl Db {
 
     /// Does what dropping the last handle does, and reports any error: syncs all writes, stops the
     /// background threads and frees the lock. Other handles then fail with [`Error::Closed`](crate::Error::Closed).
+    ///
+    /// A program that has flushed or loaded data first does its share of any compaction that is due.
+    /// [`Db::pause_compaction`] spares it that.
     pub fn close(self) -> Result<()> {
         self.engine.close()
+    }
+}
+
+impl Keyspace {
+    /// About how many keys it holds: within 5%, and exactly if few were ever written.
+    ///
+    /// It samples the keyspace, which takes some milliseconds. Later calls answer at once, until a
+    /// flush, a compaction, a range delete or writes to a hundredth of the keys.
+    pub fn approximate_len(&self) -> Result<u64> {
+        self.engine.approximate_len(&self.state)
     }
 }
 

@@ -9,9 +9,10 @@ use skipstone_sstable::{EntryKind, MAX_SEQ, Version};
 
 use super::sort_buffer::SortBuffer;
 use crate::catalog::layout::Layout;
-use crate::compaction::output::{Destination, Output, filter_plan, filter_plan_on_top};
+use crate::compaction::output::{Output, filter_plan, filter_plan_on_top};
 use crate::compaction::retention::Retention;
 use crate::compaction::rewrite::rewrite_reporting;
+use crate::compaction::sink::Destination;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::keys::KeyRange;
@@ -141,12 +142,13 @@ impl Load {
             .iter_mut()
             .flatten()
             .for_each(|table| (table.base_seq, table.applied_seq) = (seq, seq));
-        store.publish(|catalog| {
+        let bytes = tables.iter().flatten().map(StoredTable::file_bytes).sum();
+        store.publish_tables(bytes, |catalog| {
             let layout = catalog
                 .layout_mut(self.keyspace.id)
                 .expect("keyspaces are dropped under the write lock");
             layout.add(tables, (old_keys == OldKeys::Replace).then_some(&everything).into_iter());
-            catalog.flushed_seq = seq;
+            catalog.set_flushed_seq(seq);
             Ok(())
         })
     }
@@ -154,7 +156,7 @@ impl Load {
     /// Where the load's tables go.
     ///
     /// An empty edit comes before the first. The tables carry its number, so if an older copy of the
-    /// manifest is ever put back, they show that up and don't pass for those of an unfinished load.
+    /// manifest is ever put back, recovery sees that they are newer, and does not delete them as leftovers.
     fn destination(&mut self) -> Result<Destination> {
         if let Some(destination) = &self.destination {
             return Ok(destination.clone());
@@ -178,7 +180,7 @@ impl Load {
             return self.buffer.drain_to(output, true);
         }
         self.spill()?;
-        // Spills merge as the digits of a counter carry, so each pair is rewritten a few times at most.
+        // Spills are merged once there are enough of one size, so each is rewritten a few times at most.
         let fan_in = (store.budget.build_bytes / SPILL_READ_BYTES).clamp(16, 512);
         while let Some(first) = self.spills.len().checked_sub(fan_in)
             && self.spills[first].merges == self.spills[self.spills.len() - 1].merges

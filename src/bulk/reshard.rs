@@ -12,9 +12,10 @@ use skipstone_shard::Routing;
 use crate::catalog::layout::Layout;
 use crate::catalog::partition::Partition;
 use crate::catalog::view::View;
-use crate::compaction::output::{Destination, Output, filter_plan_on_top};
-use crate::compaction::retention::Retention;
+use crate::compaction::output::{Output, filter_plan_on_top};
+use crate::compaction::retention::{Retention, is_past};
 use crate::compaction::rewrite::rewrite;
+use crate::compaction::sink::Destination;
 use crate::error::Result;
 use crate::read::input::Input;
 use crate::run::Run;
@@ -48,17 +49,21 @@ pub(crate) fn reshard(
     let (store, started) = (&*writer.store, Instant::now());
     let one_at_a_time = keyspace.own_routing();
     let routing = choose(&keyspace.view()?.layout.routing)?;
-    writer.lock()?.set_next_routing(keyspace.id, Some(routing.clone()));
+    let keys_fit_both = writer.require_routing(keyspace.id, routing.clone())?;
     let copy_and_switch = || {
         // A key that the new routing refuses must come to light before the switch.
         if !routing.takes_any_key() {
             writer.flush()?;
         }
         let _no_compaction = store.compactions.reserve(keyspace.id, &store.health)?;
-        Reshard::new(store, keyspace, routing.clone()).run()
+        loop {
+            if let Some(result) = Reshard::new(store, keyspace, routing.clone()).run().transpose() {
+                return result;
+            }
+        }
     };
     let result = copy_and_switch();
-    writer.lock_unchecked().set_next_routing(keyspace.id, None);
+    drop(keys_fit_both);
     drop(one_at_a_time);
     let report = ReshardReport { elapsed: started.elapsed(), ..result? };
     tracing::info!(keyspace = &*keyspace.name, %routing, ?report, "resharded");
@@ -73,6 +78,8 @@ struct Reshard<'a> {
     /// For each old partition, how many of its runs have been copied.
     copied_runs: Vec<usize>,
     next: Layout,
+    /// The latest time at which expiry has been judged.
+    time_ms: u64,
 }
 
 impl<'a> Reshard<'a> {
@@ -86,10 +93,12 @@ impl<'a> Reshard<'a> {
                 .collect(),
             copied_runs: vec![0; old.partitions.len()],
             next: Layout::empty(old.name.clone(), old.config.clone(), routing),
+            time_ms: 0,
         }
     }
 
-    fn run(mut self) -> Result<ReshardReport> {
+    /// `None` means that the clock was put back meanwhile, and nothing has changed.
+    fn run(mut self) -> Result<Option<ReshardReport>> {
         let (store, keyspace) = (self.store, self.keyspace);
         let view = || keyspace.view().map(|view| view.clone());
         for _ in 0..MAX_ROUNDS {
@@ -101,15 +110,18 @@ impl<'a> Reshard<'a> {
             }
             self.copy(&view)?;
         }
-        let _no_flush = store.flushes.exclude_flushes();
+        let _no_flush = store.flushes.lock_against_reshard();
         self.copy(&*view()?)?;
-        let Self { kept_as, mut next, .. } = self;
+        let Self { kept_as, mut next, time_ms, .. } = self;
         let report = ReshardReport {
             bytes_rewritten: next.runs().map(Run::file_bytes).sum(),
             partitions_kept: kept_as.iter().flatten().count(),
             ..Default::default()
         };
         store.publish(|catalog| {
+            if !is_past(store, time_ms) {
+                return Ok(None);
+            }
             if let Some(layout) = catalog.layout_mut(keyspace.id) {
                 for (partition, place) in layout.partitions.iter().zip(kept_as) {
                     place.inspect(|&place| {
@@ -119,7 +131,7 @@ impl<'a> Reshard<'a> {
                 (layout.routing, layout.partitions) = (next.routing, next.partitions);
                 layout.drop_obsolete_range_tombstones();
             }
-            Ok(report)
+            Ok(Some(report))
         })
     }
 
@@ -137,6 +149,7 @@ impl<'a> Reshard<'a> {
             is_bottom: self.next.tables().next().is_none(),
             ..Retention::for_tables(store, view)
         };
+        self.time_ms = self.time_ms.max(retention.time_ms);
         let entries = self.uncopied(view).map(Run::entries).sum();
         self.next.config = view.layout.config.clone();
         let filters =

@@ -9,9 +9,11 @@
 //! old one, so a reader that holds a [`View`](view::View) of the old one is never disturbed.
 
 mod changes;
+pub(crate) mod draft;
 pub(crate) mod layout;
 pub(crate) mod partition;
-mod residency;
+pub(crate) mod residency;
+pub(crate) mod upkeep;
 pub(crate) mod view;
 
 use std::collections::{BTreeMap, HashMap};
@@ -53,11 +55,6 @@ impl Catalog {
 
     pub fn tables(&self) -> impl Iterator<Item = &StoredTable> {
         self.keyspaces.values().flat_map(|layout| layout.tables())
-    }
-
-    /// The keyspace's layout, to change, unless the keyspace has been dropped.
-    pub fn layout_mut(&mut self, id: u32) -> Option<&mut Layout> {
-        self.keyspaces.get_mut(&id).map(Arc::make_mut)
     }
 }
 

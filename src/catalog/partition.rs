@@ -6,6 +6,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::upkeep::Upkeep;
 use crate::counters::{PartitionCounts, PerThread};
 use crate::run::{Run, StoredTable};
 use crate::skip::candidates::SkipIndex;
@@ -16,11 +19,17 @@ pub(crate) struct Partition {
     pub counts: Arc<PerThread<PartitionCounts>>,
     /// Oldest first.
     pub runs: Vec<Run>,
+    pub upkeep: Arc<Mutex<Upkeep>>,
 }
 
 impl Partition {
     pub fn new(runs: Vec<Run>) -> Self {
-        Self { skip_index: SkipIndex::new(&runs), counts: Arc::default(), runs }
+        Self {
+            skip_index: SkipIndex::new(&runs),
+            counts: Arc::default(),
+            runs,
+            upkeep: Arc::default(),
+        }
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &StoredTable> {
@@ -29,7 +38,12 @@ impl Partition {
 
     /// The same partition with other runs.
     pub fn with_runs(&self, runs: Vec<Run>) -> Self {
-        Self { skip_index: SkipIndex::new(&runs), counts: self.counts.clone(), runs }
+        Self {
+            skip_index: SkipIndex::new(&runs),
+            counts: self.counts.clone(),
+            runs,
+            upkeep: self.upkeep.clone(),
+        }
     }
 
     pub fn with_newest_run(&self, tables: Vec<StoredTable>) -> Self {
@@ -38,28 +52,30 @@ impl Partition {
     }
 
     /// The partition after a compaction: without the tables whose numbers are in `inputs`, and with
-    /// `outputs` in the run numbered `target_run`.
-    pub fn replacing(
-        &self,
-        inputs: &BTreeSet<u64>,
-        target_run: u64,
-        outputs: &[StoredTable],
-    ) -> Self {
-        assert!(
-            self.runs.iter().any(|run| run.number == target_run),
-            "a run outlives its compaction"
-        );
-        let runs = self.runs.iter().filter_map(|run| {
+    /// each of `outputs` in the run with its number.
+    pub fn replacing(&self, inputs: &BTreeSet<u64>, outputs: &[(u64, Vec<StoredTable>)]) -> Self {
+        let mut runs = self.runs.clone();
+        // An earlier slice of the same merge may have left nothing of the run.
+        for (number, _) in outputs {
+            if let Err(at) = runs.binary_search_by_key(number, |run| run.number) {
+                runs.insert(at, Run::new(*number, Vec::new()));
+            }
+        }
+        let mut replaced = 0;
+        let runs = runs.into_iter().filter_map(|run| {
             let kept = run.tables.iter().filter(|table| !inputs.contains(&table.number()));
             let mut tables: Vec<_> = kept.cloned().collect();
+            replaced += run.tables.len() - tables.len();
             // A run that is wholly rewritten has new filters, and starts counting afresh.
             let counts = if tables.is_empty() { Arc::default() } else { run.counts.clone() };
-            if run.number == target_run {
-                tables.extend_from_slice(outputs);
+            if let Some((_, added)) = outputs.iter().find(|each| each.0 == run.number) {
+                tables.extend_from_slice(added);
                 assert!(Run::sort(&mut tables), "a run's tables never overlap");
             }
             (!tables.is_empty()).then(|| Run { number: run.number, tables: tables.into(), counts })
         });
-        self.with_runs(runs.collect())
+        let runs = runs.collect();
+        assert_eq!(replaced, inputs.len(), "no table is the input of two compactions");
+        self.with_runs(runs)
     }
 }

@@ -5,14 +5,79 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Catalog;
+use super::draft::Draft;
 use crate::error::{Error, Result};
 use crate::run::{Run, StoredTable};
 
+/// Sums over all of a catalog's tables, which each edit brings up to date.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    pub entries: u64,
+    pub resident_bytes: usize,
+    tables: usize,
+    resident_tables: usize,
+    /// The tables that edits have looked at since the residents were last chosen among all.
+    tables_touched: usize,
+}
+
+fn memory_bytes(stored: &StoredTable) -> usize {
+    stored.table.filter_bytes() + stored.table.index_bytes()
+}
+
+impl Totals {
+    /// The totals once the partitions of `before` have given way to those of `after`.
+    pub fn changed(mut self, before: &Catalog, after: &Catalog) -> Self {
+        for stored in after.tables_apart_from(before) {
+            let resident = usize::from(stored.table.is_resident());
+            self.entries += stored.entries();
+            self.resident_bytes += resident * memory_bytes(stored);
+            self.tables += 1;
+            self.resident_tables += resident;
+            self.tables_touched += 1;
+        }
+        for stored in before.tables_apart_from(after) {
+            let resident = usize::from(stored.table.is_resident());
+            self.entries -= stored.entries();
+            self.resident_bytes -= resident * memory_bytes(stored);
+            self.tables -= 1;
+            self.resident_tables -= resident;
+            self.tables_touched += 1;
+        }
+        self
+    }
+}
+
+impl Draft<'_> {
+    /// Keeps the resident tables within `allowance_bytes`, and returns what `totals` become.
+    ///
+    /// The changed partitions share the memory that the others leave. All tables are looked at only if
+    /// some don't fit, and edits have touched an eighth as many since the last time.
+    pub fn fit_in_memory(&mut self, totals: Totals, allowance_bytes: usize) -> Result<Totals> {
+        let next = totals.changed(&self.before, &self.after);
+        if next.resident_tables == next.tables && next.resident_bytes <= allowance_bytes {
+            return Ok(next);
+        }
+        if 8 * next.tables_touched >= next.tables {
+            self.touch_all();
+            self.after.fit_in_memory(allowance_bytes, &Catalog::default())?;
+            return Ok(Totals { tables_touched: 0, ..totals.changed(&self.before, &self.after) });
+        }
+        let resident =
+            self.after.tables_apart_from(&self.before).filter(|each| each.table.is_resident());
+        let others_bytes = next.resident_bytes - resident.map(memory_bytes).sum::<usize>();
+        self.after.fit_in_memory(allowance_bytes.saturating_sub(others_bytes), &self.before)?;
+        Ok(totals.changed(&self.before, &self.after))
+    }
+}
+
 impl Catalog {
-    /// Makes as many tables resident as fit in `allowance_bytes`, and no others. Returns the memory
-    /// that they take.
-    pub fn fit_in_memory(&mut self, allowance_bytes: usize) -> Result<usize> {
-        let (used_bytes, to_switch) = self.choose_residents(allowance_bytes);
+    /// Of the partitions that it does not share with `settled`, makes as many tables resident as fit in
+    /// `allowance_bytes`, and no others.
+    pub fn fit_in_memory(&mut self, allowance_bytes: usize, settled: &Self) -> Result<()> {
+        let to_switch = self.choose_residents(allowance_bytes, settled);
+        if to_switch.is_empty() {
+            return Ok(());
+        }
         let must_switch = |table: &StoredTable| to_switch.contains(&table.number());
         let place = |table: &StoredTable| {
             if must_switch(table) { switched(table) } else { Ok(table.clone()) }
@@ -29,29 +94,29 @@ impl Catalog {
                 }
             }
         }
-        Ok(used_bytes)
+        Ok(())
     }
 
-    /// The memory that will be used, and the numbers of the tables that must move in or out.
+    /// The numbers of the tables that must move in or out.
     ///
     /// Small runs come first: a lookup asks every run, so they spare the most reads for each byte.
-    fn choose_residents(&self, allowance_bytes: usize) -> (usize, HashSet<u64>) {
+    fn choose_residents(&self, allowance_bytes: usize, settled: &Self) -> HashSet<u64> {
         let mut tables = Vec::new();
-        for run in self.keyspaces.values().flat_map(|layout| layout.runs()) {
+        for run in self.runs_apart_from(settled) {
             let run_entries = run.entries();
             tables.extend(run.tables.iter().map(|table| (run_entries, table)));
         }
         tables.sort_by_key(|(run_entries, table)| (*run_entries, table.number()));
         let (mut used_bytes, mut to_switch) = (0, HashSet::new());
         for (_, stored) in tables {
-            let bytes = stored.table.filter_bytes() + stored.table.index_bytes();
+            let bytes = memory_bytes(stored);
             let fits = used_bytes + bytes <= allowance_bytes;
             used_bytes += if fits { bytes } else { 0 };
             if fits != stored.table.is_resident() {
                 to_switch.insert(stored.number());
             }
         }
-        (used_bytes, to_switch)
+        to_switch
     }
 }
 

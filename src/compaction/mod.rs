@@ -5,168 +5,178 @@
 //! price is *write amplification*: each byte is written again for every merge that it takes part in.
 //!
 //! Both are a [`rewrite`]: merge some inputs, keep the versions that [`retention`] says someone can
-//! still see, and write them to an [`output`]. The [`picker`] only decides what to merge.
+//! still see, and write them to an [`output`]. The [`picker`] decides what to merge, from a [`summary`]
+//! and an estimate of [`garbage`]. A merge is divided into [`slices`], and each of those is a [`job`].
 
 pub(crate) mod flush;
+pub(crate) mod garbage;
+mod job;
+pub(crate) mod live_keys;
 pub(crate) mod output;
 mod picker;
 pub(crate) mod retention;
 pub(crate) mod rewrite;
+#[cfg(test)]
+mod simulator;
+pub(crate) mod sink;
+mod slices;
 mod summary;
 
-use std::time::Instant;
-
-use self::output::{Destination, Output};
-use self::picker::{Action, Plan};
+use self::garbage::Circumstances;
+use self::job::Job;
 use self::retention::Retention;
-use self::rewrite::rewrite;
+use self::slices::{Limits, Slice};
+use crate::catalog::partition::Partition;
+use crate::catalog::upkeep::Upkeep;
 use crate::catalog::view::View;
 use crate::error::{Error, Result};
-use crate::keys::KeyRange;
-use crate::read::input::Input;
-use crate::run::{Run, StoredTable};
-use crate::skip::policy::FilterPlan;
 use crate::store::Store;
 use crate::store::keyspace::KeyspaceState;
 
-/// Does the most urgent compaction of a partition, if any is due. The caller has claimed it.
+/// Does the next slice of a partition's compaction, and returns whether one was due. The caller has
+/// claimed the partition, and other threads may have too.
 pub(crate) fn compact_if_due(
     store: &Store,
     keyspace: &KeyspaceState,
     partition: usize,
-) -> Result<()> {
-    let view = keyspace.last_view();
-    let Some(tables) = view.layout.partitions.get(partition) else { return Ok(()) };
-    let compact = || {
-        let summary = summary::summarise(tables, &Retention::for_tables(store, &view))?;
-        store.compactions.recheck_at(summary.changes_at_ms);
-        let plan =
-            picker::pick(&summary.runs, store.budget.table_bytes, store.budget.table_keys(1));
-        plan.map_or(Ok(()), |plan| {
-            Compaction { store, keyspace, view: &view, partition, plan, is_full: false }.run()
-        })
+) -> Result<bool> {
+    let Some(upkeep) =
+        keyspace.last_view().layout.partitions.get(partition).map(|each| each.upkeep.clone())
+    else {
+        return Ok(false);
     };
-    // The picker goes round a damaged table from now on.
-    compact().inspect_err(|error| {
+    let mut state = upkeep.lock();
+    // A slice is running until after its edit, so a view taken under the lock shows all the others.
+    let view = keyspace.last_view();
+    let Some(tables) = view.layout.partitions.get(partition) else { return Ok(false) };
+    let Some(slice) = pick(store, &view, tables, &mut state)? else { return Ok(false) };
+    drop(state);
+    // Another thread may find another slice.
+    store.compactions.enqueue([(keyspace.id, partition)]);
+
+    let job = Job::new(store, keyspace.id, &view, partition, &slice);
+    // The job holds only its own inputs, so that other slices' files go as soon as they are replaced.
+    drop(view);
+    let result = job.and_then(Job::run);
+    let mut state = upkeep.lock();
+    state.running.retain(|region| *region != slice.region);
+    if let Err(error) = &result {
+        (state.merges, state.estimated) = Default::default();
+        // Mark a damaged table, so that later compactions leave it out.
         if let Error::Damaged { path, .. } = error
-            && let Some(stored) = tables.tables().find(|each| each.table.path() == path)
+            && let Some(stored) =
+                keyspace.last_view().layout.tables().find(|each| each.table.path() == path)
         {
             stored.file.set_damaged();
         }
-    })
+    }
+    result.map(|()| true)
 }
 
-/// Merges each of the partitions that `choose` names into one run.
+fn pick(
+    store: &Store,
+    view: &View,
+    partition: &Partition,
+    upkeep: &mut Upkeep,
+) -> Result<Option<Slice>> {
+    let now = Circumstances::of(store);
+    let retention = Retention::for_tables(store, view);
+    let mut runs = summary::summarise(partition, &retention);
+    upkeep.scan_cost_ns = runs.iter().map(|run| run.scan_cost_ns).sum();
+    slices::retire(&runs, upkeep);
+    let mut estimated = None;
+    if upkeep.merges.is_empty() && now.call_for_estimate(view, partition, upkeep.estimated) {
+        let until_ms = garbage::estimate(store, &partition.runs, &retention, &mut runs)?;
+        estimated = Some(now.of_estimate(view, picker::tables_below(&runs), until_ms));
+    }
+    let share = if now.is_idle { picker::IDLE_GARBAGE } else { picker::BUSY_GARBAGE };
+    let slice = picker::pick(&runs, upkeep, &limits(store), share);
+    if estimated.is_some() {
+        // An estimate stands only if it called for nothing, since other work may have come first.
+        upkeep.estimated = estimated.filter(|_| slice.is_none() && upkeep.merges.is_empty());
+    }
+    Ok(slice)
+}
+
+/// On a disk that is nearly full, slices are made small enough to fit.
+fn limits(store: &Store) -> Limits {
+    let (table_bytes, table_keys) = (store.budget.table_bytes, store.budget.table_keys(1));
+    let free_bytes = store.directory.fs().free_bytes(&store.directory.path).unwrap_or(u64::MAX);
+    Limits {
+        table_bytes,
+        table_keys,
+        max_slice_bytes: (Limits::SLICE_TABLES * table_bytes).min(free_bytes / 2),
+    }
+}
+
+/// Queues the partitions in which work may have come due without an edit: through expiry, the end of a
+/// snapshot, scans, or a pause in the writes.
+pub(crate) fn enqueue_changed(store: &Store) {
+    let (now, mut changed) = (Circumstances::of(store), Vec::new());
+    for (id, view) in store.views() {
+        for (at, partition) in
+            view.layout.partitions.iter().enumerate().filter(|each| !each.1.runs.is_empty())
+        {
+            // A thread that holds the lock is looking already.
+            let Some(upkeep) = partition.upkeep.try_lock() else { continue };
+            if now.call_for_estimate(&view, partition, upkeep.estimated)
+                || partition.runs.iter().map(summary::scan_cost_ns).sum::<u64>()
+                    != upkeep.scan_cost_ns
+            {
+                changed.push((id, at));
+            }
+        }
+    }
+    store.compactions.enqueue(changed);
+}
+
+/// Whether a partition has so many runs that even a program which added little must merge some.
+pub(crate) fn is_far_behind(keyspace: &KeyspaceState, partition: usize) -> bool {
+    let view = keyspace.last_view();
+    view.layout.partitions.get(partition).is_some_and(|each| each.runs.len() > 2 * picker::MAX_RUNS)
+}
+
+/// Rewrites each of the partitions that `choose` names as one run.
 pub(crate) fn compact_fully(
     store: &Store,
     keyspace: &KeyspaceState,
     choose: impl FnOnce(&View) -> Result<Vec<usize>>,
 ) -> Result<()> {
     let _no_other_compaction = store.compactions.reserve(keyspace.id, &store.health)?;
-    for partition in choose(&keyspace.last_view())? {
+    let partitions = choose(&keyspace.last_view())?;
+    partitions.into_iter().try_for_each(|partition| compact_partition(store, keyspace, partition))
+}
+
+/// It goes in rounds, with a slice for each of the store's compaction threads.
+fn compact_partition(store: &Store, keyspace: &KeyspaceState, partition: usize) -> Result<()> {
+    let mut upkeep = None;
+    loop {
         let view = keyspace.last_view();
-        let tables = &view.layout.partitions[partition];
-        let Some(oldest) = tables.runs.first() else { continue };
-        let inputs = tables.tables().map(StoredTable::number).collect();
-        let plan = Plan { action: Action::Merge, inputs, target_run: oldest.number };
-        Compaction { store, keyspace, view: &view, partition, plan, is_full: true }.run()?;
-    }
-    Ok(())
-}
-
-struct Compaction<'a> {
-    store: &'a Store,
-    keyspace: &'a KeyspaceState,
-    view: &'a View,
-    partition: usize,
-    plan: Plan,
-    /// Whether a user asked for one run, which is then not expected to get others on top of it.
-    is_full: bool,
-}
-
-impl Compaction<'_> {
-    /// Writes the outputs, and then swaps them for the inputs in one edit.
-    fn run(&self) -> Result<()> {
-        let started = Instant::now();
-        let outputs = match self.plan.action {
-            Action::Drop => Vec::new(),
-            Action::Move => self.inputs().cloned().collect(),
-            Action::Merge | Action::Split(_) => self.merge()?,
-        };
-        self.store.publish(|catalog| {
-            if let Some(layout) = catalog.layout_mut(self.keyspace.id) {
-                let partition = &mut layout.partitions[self.partition];
-                *partition =
-                    partition.replacing(&self.plan.inputs, self.plan.target_run, &outputs).into();
-                layout.drop_obsolete_range_tombstones();
-            }
-            Ok(())
+        let runs =
+            summary::summarise(&view.layout.partitions[partition], &Retention::newest_only(0));
+        let upkeep = upkeep.get_or_insert_with(|| Upkeep {
+            merges: picker::rewrite_all(&runs).into_iter().collect(),
+            ..Default::default()
+        });
+        upkeep.running.clear();
+        slices::retire(&runs, upkeep);
+        let slices = std::iter::from_fn(|| slices::take_next(&runs, upkeep, &limits(store)));
+        let jobs = slices.take(store.budget.compactors).map(|slice| {
+            Job::new(store, keyspace.id, &view, partition, &slice).map(Job::for_a_lone_run)
+        });
+        let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
+        drop(runs);
+        drop(view);
+        let Some(own) = jobs.pop() else { return Ok(()) };
+        std::thread::scope(|scope| {
+            // A slice that gets no thread is still there in the next round.
+            let spawn =
+                |job| std::thread::Builder::new().spawn_scoped(scope, || Job::run(job)).ok();
+            let helpers: Vec<_> = jobs.into_iter().filter_map(spawn).collect();
+            let joined = helpers.into_iter().map(|helper| {
+                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            joined.fold(own.run(), Result::and)
         })?;
-        tracing::info!(
-            keyspace = &*self.keyspace.name,
-            partition = self.partition,
-            action = ?self.plan.action,
-            input_bytes = self.inputs().map(StoredTable::file_bytes).sum::<u64>(),
-            output_bytes = outputs.iter().map(StoredTable::file_bytes).sum::<u64>(),
-            elapsed = ?started.elapsed(),
-            "compacted"
-        );
-        Ok(())
-    }
-
-    fn merge(&self) -> Result<Vec<StoredTable>> {
-        let store = self.store;
-        let retention =
-            Retention { is_bottom: self.is_bottom(), ..Retention::for_tables(store, self.view) };
-        let (merged, others): (Vec<_>, Vec<_>) =
-            self.runs().iter().cloned().partition(|run| self.inputs_in(run).next().is_some());
-        let filters = FilterPlan {
-            run_entries: merged.iter().map(Run::entries).sum(),
-            other_runs: vec![others],
-            stays_alone: self.is_full,
-            ..output::filter_plan(store)
-        };
-        let destination =
-            Destination::new(store, self.keyspace.id)?.leaving_room_for_the_log(store);
-        let mut output = Output::to_partition(
-            store,
-            destination,
-            &self.view.layout.config,
-            self.partition,
-            filters,
-        );
-        output.applied_seq = retention.oldest_reader();
-        if let Action::Split(keys) = self.plan.action {
-            output.table_keys = keys;
-        }
-        let inputs = merged
-            .iter()
-            .rev()
-            .filter_map(|run| Input::to_rewrite(self.inputs_in(run).cloned().collect()));
-        rewrite(store, inputs.collect(), &retention, &mut output)?;
-        Ok(output.finish()?.concat())
-    }
-
-    /// Whether no run beneath the target holds keys in the inputs' range.
-    fn is_bottom(&self) -> bool {
-        let (min, max) = (
-            self.inputs().map(StoredTable::min_key).min(),
-            self.inputs().map(StoredTable::max_key).max(),
-        );
-        let keys = KeyRange::new(min.unwrap_or_default()..=max.unwrap_or_default());
-        let mut beneath = self.runs().iter().filter(|run| run.number < self.plan.target_run);
-        beneath.all(|run| run.overlapping(&keys).is_empty())
-    }
-
-    fn runs(&self) -> &[Run] {
-        &self.view.layout.partitions[self.partition].runs
-    }
-
-    fn inputs(&self) -> impl Iterator<Item = &StoredTable> {
-        self.runs().iter().flat_map(|run| self.inputs_in(run))
-    }
-
-    fn inputs_in<'r>(&self, run: &'r Run) -> impl Iterator<Item = &'r StoredTable> {
-        run.tables.iter().filter(|table| self.plan.inputs.contains(&table.number()))
     }
 }

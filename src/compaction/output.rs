@@ -3,74 +3,30 @@
 //! The tables are synced and open when they are returned, but not yet listed. If they are dropped
 //! before an edit publishes them, their files go too.
 
-use std::io;
 use std::sync::Arc;
 
 use skipstone_shard::Routing;
 use skipstone_sstable::{Owner, Version, Writer};
 
+use super::sink::{Destination, Sink};
+use super::slices::TINY_PARTS;
 use crate::catalog::layout::Layout;
 use crate::error::{IoContext, Result};
-use crate::fs::WritableFile;
 use crate::fs::directory::TABLE;
-use crate::fs::table_files::{TableFile, TableFiles};
-use crate::ids::StoreId;
+use crate::fs::table_files::TableFile;
 use crate::options::{FilterPolicy, KeyspaceConfig};
-use crate::run::{Run, StoredTable};
-use crate::skip::policy::FilterPlan;
+use crate::run::StoredTable;
+use crate::skip::policy::{FilterPlan, RunShare};
 use crate::skip::range_bits::range_filter_bits;
 use crate::store::Store;
 
 /// With more partitions than this, a table's file is open only while it is being written to.
 const MAX_OPEN_FILES: usize = 32;
 
-/// The store and the keyspace that new tables are for.
-#[derive(Clone)]
-pub(crate) struct Destination {
-    files: Arc<TableFiles>,
-    owner: Owner,
-    /// Writing fails as if the disk were full once less than this is free.
-    reserved_bytes: u64,
-}
-
-impl Destination {
-    pub fn new(store: &Store, keyspace_id: u32) -> Result<Self> {
-        let (store_id, edit_number) = store.stamp()?;
-        Ok(Self::in_another_store(&store.table_files, store_id, edit_number, keyspace_id))
-    }
-
-    pub fn in_another_store(
-        files: &Arc<TableFiles>,
-        store_id: StoreId,
-        edit_number: u64,
-        keyspace_id: u32,
-    ) -> Self {
-        let owner = Owner { store_id: store_id.0, edit_number, keyspace_id, partition: 0 };
-        Self { files: files.clone(), owner, reserved_bytes: 0 }
-    }
-
-    /// Keeps a merge that does not fit from filling the disk, where it would fail users' writes too.
-    /// The room for a log and its flush is left alone, or a quarter of what is free if that is less.
-    pub fn leaving_room_for_the_log(self, store: &Store) -> Self {
-        let reserved_bytes =
-            (2 * store.budget.memtable_bytes as u64).min(self.free_bytes().unwrap_or(0) / 4);
-        Self { reserved_bytes, ..self }
-    }
-
-    fn free_bytes(&self) -> Option<u64> {
-        self.files.directory.fs().free_bytes(&self.files.directory.path)
-    }
-}
-
 /// A filter plan that knows of the store, but not yet of the new run.
 pub(crate) fn filter_plan(store: &Store) -> FilterPlan {
     FilterPlan {
-        store_entries: store
-            .views()
-            .values()
-            .flat_map(|view| view.layout.runs())
-            .map(Run::entries)
-            .sum(),
+        store_entries: store.table_entries(),
         budget_bytes: store.budget.total_bytes,
         ..Default::default()
     }
@@ -80,7 +36,11 @@ pub(crate) fn filter_plan(store: &Store) -> FilterPlan {
 pub(crate) fn filter_plan_on_top(store: &Store, layout: &Layout, entries: u64) -> FilterPlan {
     FilterPlan {
         run_entries: entries / layout.partitions.len() as u64,
-        other_runs: layout.partitions.iter().map(|partition| partition.runs.clone()).collect(),
+        other_runs: layout
+            .partitions
+            .iter()
+            .map(|partition| partition.runs.iter().map(RunShare::of).collect())
+            .collect(),
         adds_entries: true,
         ..filter_plan(store)
     }
@@ -97,7 +57,12 @@ pub(crate) struct Output {
     is_durable: bool,
     /// A table is ended at so many bytes or keys.
     table_bytes: u64,
-    pub table_keys: u64,
+    table_keys: u64,
+    /// The keys ahead at which a table is ended, the nearest last. See [`slices`](super::slices).
+    fences: Vec<Vec<u8>>,
+    /// The bytes and keys under which the tables since the last fence are too few to end at the next.
+    least_between_fences: (u64, u64),
+    tables_at_last_fence: usize,
     write_bytes: usize,
     /// The memory that is free for filters and indexes. Loading them here keeps that out of the edit,
     /// for which writers may wait.
@@ -156,10 +121,39 @@ impl Output {
             is_durable: true,
             table_bytes: store.budget.table_bytes,
             table_keys: store.budget.table_keys(partitions),
+            fences: Vec::new(),
+            least_between_fences: (0, 0),
+            tables_at_last_fence: 0,
             write_bytes: 1 << (share_bytes / 2).clamp(8 << 10, 2 << 20).ilog2(),
             open: (0..partitions).map(|_| None).collect(),
             finished: vec![Vec::new(); partitions],
         }
+    }
+
+    /// Has the tables of an output to one partition end at `fences`, which ascend. Unless they
+    /// `are_strict`, those that would leave a tiny table are passed over.
+    pub fn set_fences(&mut self, fences: &[Vec<u8>], are_strict: bool) {
+        self.fences = fences.iter().rev().cloned().collect();
+        if !are_strict {
+            self.least_between_fences =
+                (self.table_bytes / TINY_PARTS, self.table_keys / TINY_PARTS);
+        }
+    }
+
+    #[cold]
+    fn pass_fences(&mut self, key: &[u8]) -> Result<()> {
+        while self.fences.pop_if(|fence| fence.as_slice() <= key).is_some() {}
+        let (bytes, keys) = self.least_between_fences;
+        let is_enough = |(writer, _): &(Writer<Sink>, _)| {
+            writer.data_bytes() >= bytes || writer.properties().entries >= keys
+        };
+        if self.finished[0].len() > self.tables_at_last_fence
+            || self.open[0].as_ref().is_some_and(is_enough)
+        {
+            self.finish_table(0)?;
+            self.tables_at_last_fence = self.finished[0].len();
+        }
+        Ok(())
     }
 
     #[inline]
@@ -169,6 +163,9 @@ impl Output {
         versions: impl IntoIterator<Item = Version<'v>>,
     ) -> Result<()> {
         let partition = self.routing.as_ref().map_or(Ok(0), |routing| routing.partition_of(key))?;
+        if self.fences.last().is_some_and(|fence| fence.as_slice() <= key) {
+            self.pass_fences(key)?;
+        }
         if self.open[partition].is_none() {
             self.start_table(partition)?;
         }
@@ -193,13 +190,8 @@ impl Output {
         options.range_filter_bits =
             options.range_filter_bits.map(|bits| range_filter_bits(bits, &self.filters, partition));
         options.write_bytes = self.write_bytes;
-        let sink = Sink {
-            file: (self.open.len() <= MAX_OPEN_FILES).then_some(writable),
-            destination: self.destination.clone(),
-            path: file.path(),
-            offset: 0,
-            is_durable: self.is_durable,
-        };
+        let writable = (self.open.len() <= MAX_OPEN_FILES).then_some(writable);
+        let sink = Sink::new(&self.destination, file.path(), writable, self.is_durable);
         self.open[partition] = Some((Writer::new(sink, options), file));
         Ok(())
     }
@@ -210,17 +202,16 @@ impl Output {
         let written = self.finished[partition].iter().map(StoredTable::entries).sum();
         let filters =
             self.filters.choose(self.config.filter, partition, written, writer.properties());
-        let sink = writer.finish(&filters).doing("write", &file.path())?;
-        if self.is_durable {
-            sink.with_file(|file| file.sync()).doing("sync", &sink.path)?;
-        }
+        writer.finish(&filters).doing("write", &file.path())?.finish()?;
         let mut table = file.open()?;
         if let Some(left) = self.room_bytes.checked_sub(table.filter_bytes() + table.index_bytes())
         {
             (table, self.room_bytes) = (table.resident()?, left);
         }
-        // Tables of large values grow with their run, so a small memtable does not mean many files.
-        self.table_bytes += table.file_bytes() / 32 * u64::from(self.table_bytes < 256 << 20);
+        // Each table raises the limit a little, so that a large run has few files on a small budget.
+        if self.table_bytes < 256 << 20 {
+            self.table_bytes += table.file_bytes() / 32;
+        }
         self.finished[partition].push(StoredTable {
             table: Arc::new(table),
             file,
@@ -234,56 +225,5 @@ impl Output {
     pub fn finish(mut self) -> Result<Vec<Vec<StoredTable>>> {
         (0..self.open.len()).try_for_each(|partition| self.finish_table(partition))?;
         Ok(self.finished)
-    }
-}
-
-/// The file that a table is being written to.
-struct Sink {
-    file: Option<Box<dyn WritableFile>>,
-    destination: Destination,
-    path: std::path::PathBuf,
-    offset: u64,
-    is_durable: bool,
-}
-
-impl Sink {
-    fn with_file(
-        &self,
-        action: impl FnOnce(&dyn WritableFile) -> io::Result<()>,
-    ) -> io::Result<()> {
-        match &self.file {
-            Some(file) => action(&**file),
-            None => action(&*self.destination.files.directory.reopen(&self.path)?),
-        }
-    }
-}
-
-impl io::Write for Sink {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let range = self.offset..self.offset + bytes.len() as u64;
-        let Destination { reserved_bytes, .. } = self.destination;
-        if reserved_bytes > 0
-            && self
-                .destination
-                .free_bytes()
-                .is_some_and(|free| free < reserved_bytes + bytes.len() as u64)
-        {
-            let cause = "the disk is nearly full, and the rest is kept for the log";
-            return Err(io::Error::new(io::ErrorKind::StorageFull, cause));
-        }
-        self.with_file(|file| {
-            file.write_at(bytes, range.start)?;
-            // Only through a descriptor that stays open is a failure sure to reach the sync.
-            if self.is_durable && self.file.is_some() {
-                file.will_sync(range.clone());
-            }
-            Ok(())
-        })?;
-        self.offset = range.end;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The snapshot rule: which versions of a key a rewrite must keep.
 //!
 //! A reader at sequence number `r` sees the newest version at or below `r`. The readers are the live
-//! snapshots and the present, and any future one sees what the present does. So for each reader
+//! snapshots, and one at the newest write, which stands for all present and future reads. For each,
 //! exactly one version of a key is needed, and a version that no reader sees can be dropped:
 //!
 //! ```text
@@ -24,12 +24,25 @@ pub(crate) struct Retention {
     pub snapshots: Vec<u64>,
     /// No reader's clock shows an earlier time.
     pub time_ms: u64,
-    /// Whether there is a snapshot at all, whose end may free more.
-    pub has_snapshots: bool,
     /// All those up to `newest_seq` that may cover something in the inputs.
     pub range_tombstones: RangeTombstones,
     /// Whether nothing older lies beneath the inputs, so that a tombstone has nothing else to hide.
     pub is_bottom: bool,
+}
+
+/// The answer of [`Retention::keep`].
+pub(crate) struct Kept<'v> {
+    /// What to write in the version's place.
+    pub version: Option<Version<'v>>,
+    /// The newest reader that is too old to see it, whose version is the next one to keep.
+    pub next_reader: Option<u64>,
+}
+
+/// Whether a rewrite that judged expiry at `time_ms` may be published. If the clock has been put back
+/// since, it has dropped values that are alive again, and must be done again.
+pub(crate) fn is_past(store: &Store, time_ms: u64) -> bool {
+    let (snapshots, now_ms) = store.snapshots();
+    time_ms <= now_ms && snapshots.iter().all(|moment| time_ms <= moment.time_ms)
 }
 
 impl Retention {
@@ -39,7 +52,6 @@ impl Retention {
             newest_seq,
             snapshots: Vec::new(),
             time_ms: 0,
-            has_snapshots: false,
             range_tombstones: RangeTombstones::default(),
             is_bottom: false,
         }
@@ -55,7 +67,6 @@ impl Retention {
             newest_seq,
             snapshots,
             time_ms: moments.iter().map(|moment| moment.time_ms).fold(now_ms, u64::min),
-            has_snapshots: !moments.is_empty(),
             range_tombstones: range_tombstones.clone(),
             is_bottom: false,
         }
@@ -71,14 +82,19 @@ impl Retention {
         self.snapshots.first().copied().unwrap_or(self.newest_seq)
     }
 
-    /// The rule, for a version that some reader sees. It returns what to write in its place, and the
-    /// newest reader that is too old to see it, whose version is the next one to keep.
+    /// The oldest reader that sees the write at `seq`, or a later one.
+    pub fn first_reader(&self, seq: u64) -> u64 {
+        let too_old = self.snapshots.partition_point(|&snapshot| snapshot < seq);
+        self.snapshots.get(too_old).copied().unwrap_or(self.newest_seq)
+    }
+
+    /// The rule, for a version that some reader sees.
     ///
-    /// The readers from `first_reader` on see this version or a newer one. If a range tombstone hides
-    /// it from that reader, it hides it and all older versions from them all, so it can go. A value
-    /// that has expired must go on hiding the older versions, so it becomes a tombstone.
+    /// Take the oldest reader that is new enough to see it. If a range tombstone hides it from that
+    /// reader, it hides it from every newer one too, so it can go. A value that has expired must go on
+    /// hiding the older versions, so it becomes a tombstone.
     #[inline(always)]
-    pub fn keep<'v>(&self, key: &[u8], version: Version<'v>) -> (Option<Version<'v>>, Option<u64>) {
+    pub fn keep<'v>(&self, key: &[u8], version: Version<'v>) -> Kept<'v> {
         let (too_old, seeing) =
             self.snapshots.split_at(self.snapshots.partition_point(|&seq| seq < version.seq));
         let first_reader = seeing.first().copied().unwrap_or(self.newest_seq);
@@ -89,7 +105,7 @@ impl Retention {
         } else {
             Some(version)
         };
-        (kept, too_old.last().copied())
+        Kept { version: kept, next_reader: too_old.last().copied() }
     }
 
     /// Whether a key's oldest kept version can go too: a tombstone with nothing beneath it to hide.

@@ -3,7 +3,7 @@
 use skipstone_sstable::{Direction, EntryKind, Version};
 
 use super::output::Output;
-use super::retention::Retention;
+use super::retention::{Kept, Retention};
 use crate::error::Result;
 use crate::read::input::Input;
 use crate::read::merge::Merge;
@@ -36,8 +36,8 @@ pub(crate) fn rewrite_reporting(
         let (key, newest) = input.entry_at(retention.newest_seq);
         match newest.map(|version| retention.keep(key, version)) {
             // The common case, which copies nothing: no reader needs a second version.
-            Some((kept, older_reader))
-                if older_reader.is_none_or(|seq| !has_version_at(&merge, seq)) =>
+            Some(Kept { version: kept, next_reader })
+                if next_reader.is_none_or(|seq| !has_version_at(&merge, seq)) =>
             {
                 if let Some(version) = kept.filter(|version| !retention.hides_nothing(version)) {
                     output.add(key, [version])?;
@@ -69,9 +69,9 @@ fn rewrite_versions(merge: &mut Merge, retention: &Retention, output: &mut Outpu
     while has_input {
         let input = merge.top().expect("an input is on the key");
         while let Some(version) = reader.and_then(|seq| input.entry_at(seq).1) {
-            let (version, older_reader) = retention.keep(&key, version);
+            let Kept { version, next_reader } = retention.keep(&key, version);
             kept.extend(version.map(CopiedVersion::new));
-            reader = older_reader;
+            reader = next_reader;
         }
         has_input = merge.top_has_older();
         merge.step()?;

@@ -60,8 +60,7 @@ impl Engine {
             )));
         }
         self.store.publish(|catalog| {
-            catalog.keyspaces.insert(catalog.next_keyspace_id, layout.into());
-            catalog.next_keyspace_id += 1;
+            catalog.add_keyspace(layout);
             Ok(())
         })?;
         self.existing_keyspace(&name)
@@ -100,6 +99,12 @@ impl Engine {
         let Some(keyspace) = self.store.keyspace_named(name) else { return Ok(false) };
         // The drop is durable at once, so all that came before it must be.
         self.writer.sync()?;
-        self.store.publish(|catalog| Ok(catalog.keyspaces.remove(&keyspace.id).is_some()))
+        self.live_keys.forget(keyspace.id);
+        self.store.publish(|catalog| Ok(catalog.remove_keyspace(keyspace.id)))
+    }
+
+    /// About how many live keys `keyspace` has. It is exact for a few thousand entries.
+    pub fn approximate_len(&self, keyspace: &KeyspaceState) -> Result<u64> {
+        self.store.read(keyspace, |reader| self.live_keys.estimate(keyspace.id, reader))
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod follow;
 mod interleavings;
 mod keyspaces;
 mod open;
+mod reclaim;
 pub(crate) mod snapshot;
 mod threads;
 mod unlisted;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 use self::follow::Follower;
 pub(crate) use self::open::Opening;
 use crate::compaction::flush::flush;
+use crate::compaction::live_keys::LiveKeys;
 use crate::error::{Error, Result};
 use crate::ids::StoreId;
 use crate::store::Store;
@@ -32,10 +34,12 @@ pub(crate) struct Engine {
     follower: Option<Follower>,
     /// `None` if the store is read-only or closed.
     running: Mutex<Option<Running>>,
+    live_keys: LiveKeys,
 }
 
 struct Running {
     threads: Vec<JoinHandle<()>>,
+    opened_at_seq: u64,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -59,21 +63,28 @@ impl Engine {
         self.store.refuse_writes(Error::Closed);
         let mut result = Ok(());
         if let Some(running) = running.as_mut() {
-            self.store.health.set_cancelled(true);
+            // A program that owes compaction lets the slices that are running end.
+            self.store.health.set_cancelled(!self.store.compactions.has_debt());
             running.threads.drain(..).for_each(|thread| drop(thread.join()));
-            result = self.finish_writing();
+            result = self.finish_writing(running.opened_at_seq);
+            self.store.health.set_cancelled(true);
         }
         self.store.end();
         *running = None;
         result.and(self.store.health.take_unreported().map_or(Ok(()), Err))
     }
 
-    /// Leaves the files so that the next opening is quick, and takes any flaw in them for damage.
-    fn finish_writing(&self) -> Result<()> {
+    /// Flushes a large memtable, syncs the log, does any compaction that is owed and records a clean
+    /// close. The next opening then reports a bad log record as damage, and not as a crash.
+    fn finish_writing(&self, opened_at_seq: u64) -> Result<()> {
         let (store, mut lock) = (&*self.store, self.writer.lock_unchecked());
         store.health.check_not_failed()?;
         // A short log is quicker to replay than to flush, and leaves no small tables.
-        if lock.active().is_some_and(|set| set.used_bytes > store.budget.memtable_bytes / 16) {
+        let is_long =
+            lock.active().is_some_and(|set| set.used_bytes > store.budget.memtable_bytes / 16);
+        let has_written = store.sequences.logged() > opened_at_seq;
+        if is_long || (has_written && reclaim::Unflushed::of(store, &lock).is_worth_a_flush(store))
+        {
             lock.freeze();
         }
         store.health.set_cancelled(false);
@@ -84,12 +95,12 @@ impl Engine {
             flushed = flush(&self.writer, &set);
             store.flushes.finish(flushed.clone());
         }
-        store.health.set_cancelled(true);
 
         let has_expiring = lock.active().is_some_and(|set| set.has_expiring());
         // The writes are synced even if a flush failed, or the zeros after them cannot be cut off.
         let tidied = flushed.and(lock.close_log());
         self.writer.sync()?;
+        threads::pay_debt(store);
         store.health.check_not_failed()?;
         store.record_close(has_expiring).and(tidied)
     }

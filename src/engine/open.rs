@@ -40,6 +40,7 @@ impl Opening {
             budget: Budget::new(
                 Some((store.budget.total_bytes / 4).max(MIN_MEMORY_BUDGET_BYTES)),
                 None,
+                Some(1),
             )?,
             clock: store.clock.source(),
             durability: Durability::Synced,
@@ -67,12 +68,18 @@ impl Opening {
                 writer,
                 follower: Some(follower),
                 running: Mutex::default(),
+                live_keys: Default::default(),
             }));
         }
         let (lock, stored) = lock_or_create(&store, self.may_create)?;
         recover(&writer, &stored)?;
-        let running = Mutex::new(Some(Running { threads: Vec::new(), _lock: lock }));
-        let engine = Engine { store, writer, follower: None, running };
+        let running = Mutex::new(Some(Running {
+            threads: Vec::new(),
+            opened_at_seq: store.sequences.logged(),
+            _lock: lock,
+        }));
+        let engine =
+            Engine { store, writer, follower: None, running, live_keys: Default::default() };
         threads::start(
             &engine.writer,
             &mut engine.running.lock().as_mut().expect("it was just set").threads,

@@ -6,19 +6,17 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::Engine;
+use super::reclaim::Unflushed;
 use crate::compaction::{self, flush::flush};
 use crate::error::{Error, IoContext, Result};
-use crate::memtable::MemtableSet;
-use crate::run::Run;
 use crate::store::Store;
-use crate::write::commit::{WriteLock, Writer};
+use crate::store::compaction_queue::PartitionId;
+use crate::write::commit::Writer;
 
 /// How often the flush thread looks for space to give back.
 const TICK: Duration = Duration::from_secs(1);
 /// How many ticks tombstones may wait in a memtable that is still being written to.
 const BUSY_TICKS: u32 = 60;
-/// A keyspace smaller than this has no space worth a flush.
-const RECLAIM_MIN_BYTES: u64 = 64 << 10;
 
 /// Starts the threads. They end when the store stops taking writes.
 pub(super) fn start(writer: &Arc<Writer>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
@@ -37,7 +35,7 @@ pub(super) fn start(writer: &Arc<Writer>, threads: &mut Vec<JoinHandle<()>>) -> 
 
 fn flush_loop(writer: &Writer) {
     let store = &*writer.store;
-    let (mut ticks, mut seq_at_last_tick) = (0u32, 0);
+    let (mut ticks, mut seq_at_last_tick, mut sampled_at_seq) = (0u32, store.sequences.logged(), 0);
     while !store.health.is_stopped() {
         let tick_at = Instant::now() + TICK;
         while let Some(set) = store.flushes.next(&store.health, tick_at) {
@@ -47,41 +45,75 @@ fn flush_loop(writer: &Writer) {
             return;
         }
         ticks = ticks.wrapping_add(1);
-        let is_quiet =
-            std::mem::replace(&mut seq_at_last_tick, store.sequences.logged()) == seq_at_last_tick;
+        let seq = store.sequences.logged();
+        let is_quiet = std::mem::replace(&mut seq_at_last_tick, seq) == seq;
         // A writer may hold the lock while it waits for this thread.
-        if let Some(mut lock) =
+        if let Some(lock) =
             (is_quiet || ticks % BUSY_TICKS == 0).then(|| writer.try_lock()).flatten()
         {
-            freeze_to_reclaim(store, &mut lock);
+            let unflushed = Unflushed::of(store, &lock);
+            drop(lock);
+            let is_new = std::mem::replace(&mut sampled_at_seq, seq) != seq;
+            if unflushed.has_many_dead || (is_new && unflushed.is_worth_a_flush(store)) {
+                // Failing the lock, it is looked at again.
+                sampled_at_seq = writer.try_lock().map_or(0, |mut lock| {
+                    lock.freeze();
+                    seq
+                });
+            }
         }
-        if store.compactions.take_recheck(store.clock.now_ms()) {
-            enqueue_all_partitions(store);
+        if is_quiet {
+            store.compactions.set_idle_at(seq);
         }
-        store.compactions.wake();
+        compaction::enqueue_changed(store);
     }
 }
 
 fn compact_loop(writer: &Writer) {
     let store = &*writer.store;
-    while let Some((id, partition)) = store.compactions.claim(&store.health) {
-        let compact = || {
+    while let Some(claimed) = store.compactions.claim(&store.health) {
+        compact(store, claimed);
+    }
+}
+
+/// Does a slice in a claimed partition if one is due, and releases it.
+fn compact(store: &Store, (id, partition): PartitionId) {
+    let slice = || {
+        store
+            .keyspace(id)
+            .map_or(Ok(false), |keyspace| compaction::compact_if_due(store, &keyspace, partition))
+    };
+    store.compactions.release((id, partition), attempt(store, slice));
+}
+
+/// Does a closing program's share of the compaction that is due, so that a store which is only ever open
+/// briefly stays in shape. A program that has added no tables does none.
+pub(super) fn pay_debt(store: &Store) {
+    while store.compactions.has_added_tables()
+        && store.health.check_not_failed().is_ok()
+        && let Some((id, partition)) = store.compactions.try_claim()
+    {
+        let is_far_behind = || {
             store
                 .keyspace(id)
-                .map_or(Ok(()), |keyspace| compaction::compact_if_due(store, &keyspace, partition))
+                .is_some_and(|keyspace| compaction::is_far_behind(&keyspace, partition))
         };
-        store.compactions.release((id, partition), attempt(store, compact));
+        if store.compactions.has_debt() || is_far_behind() {
+            compact(store, (id, partition));
+        } else {
+            store.compactions.release((id, partition), Ok(false));
+        }
     }
 }
 
 /// Runs `job`, and leaves any failure for the next caller.
-fn attempt(store: &Store, job: impl FnOnce() -> Result<()>) -> Result<()> {
+fn attempt<T>(store: &Store, job: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| {
         let panicked = Err(std::io::Error::other("a background thread panicked"));
         panicked.doing("maintain", &store.directory.path).map_err(Error::needing_reopen)
     });
     match &result {
-        Ok(()) | Err(Error::Closed) => {}
+        Ok(_) | Err(Error::Closed) => {}
         Err(error) => store.report(error.clone()),
     }
     result
@@ -92,38 +124,20 @@ fn enqueue_all_partitions(store: &Store) {
         .views()
         .into_iter()
         .flat_map(|(id, view)| (0..view.layout.partitions.len()).map(move |at| (id, at)));
-    store.compactions.enqueue(partitions.collect());
-}
-
-/// Tombstones free nothing while they sit in a memtable, so enough of them call for a flush.
-fn freeze_to_reclaim(store: &Store, lock: &mut WriteLock) {
-    if !store.compactions.is_paused()
-        && lock.active().is_some_and(|set| would_free_space(store, set))
-    {
-        lock.freeze();
-    }
-}
-
-fn would_free_space(store: &Store, set: &MemtableSet) -> bool {
-    set.memtables().any(|(id, memtable)| {
-        let Some(view) = store.keyspace(id).map(|keyspace| keyspace.last_view()) else {
-            return true;
-        };
-        let bytes =
-            view.layout.runs().map(Run::file_bytes).sum::<u64>() + memtable.used_bytes() as u64;
-        let entries = view.layout.runs().map(Run::entries).sum::<u64>() + memtable.keys() as u64;
-        let is_much = !memtable.range_tombstones.is_empty()
-            || 4 * set.dead_entries(id, store.clock.now_ms()) >= entries;
-        is_much && bytes >= RECLAIM_MIN_BYTES
-    })
+    store.compactions.enqueue(partitions);
 }
 
 impl Engine {
     /// Returns once no flush or compaction is due.
     pub fn wait_until_idle(&self) -> Result<()> {
         let store = &*self.store;
-        freeze_to_reclaim(store, &mut self.writer.lock()?);
+        let unflushed = Unflushed::of(store, &self.writer.lock()?);
+        if unflushed.is_worth_a_flush(store) {
+            self.writer.lock()?.freeze();
+        }
+        drop(unflushed);
         store.flushes.wait_for_at_most(0, &store.health)?;
+        store.compactions.set_idle_at(store.sequences.logged());
         enqueue_all_partitions(store);
         store.compactions.wait_until_idle(&store.health)
     }

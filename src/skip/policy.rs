@@ -7,7 +7,6 @@
 use skipstone_filter::{Kind, Target};
 use skipstone_sstable::Properties;
 
-use crate::keys::KeyRange;
 use crate::options::FilterPolicy;
 use crate::run::Run;
 
@@ -31,7 +30,7 @@ pub(crate) struct FilterPlan {
     /// About how many keys each new run will have.
     pub run_entries: u64,
     /// For each new run, the runs that will stand beside it.
-    pub other_runs: Vec<Vec<Run>>,
+    pub other_runs: Vec<Vec<RunShare>>,
     /// Whether the run is meant to stay alone, and need not leave bits for later ones.
     pub stays_alone: bool,
     /// The keys in all tables of the store.
@@ -43,9 +42,39 @@ pub(crate) struct FilterPlan {
 
 /// A run's keys, and the filter bits that they have in all.
 #[derive(Clone, Copy)]
-struct Share {
-    entries: f64,
-    bits: f64,
+pub(super) struct Share {
+    pub entries: f64,
+    pub bits: f64,
+}
+
+/// What the policy knows of a run. It keeps none of the run's files from being deleted.
+#[derive(Clone)]
+pub(crate) struct RunShare {
+    pub(super) share: Share,
+    /// The same for its tables that have a range filter.
+    pub(super) range_filters: Share,
+    min_key: Vec<u8>,
+    max_key: Vec<u8>,
+}
+
+impl RunShare {
+    pub fn of(run: &Run) -> Self {
+        let filters = run.tables.iter().flat_map(|each| each.table.key_filters());
+        let bits = filters.map(|filter| 8.0 * filter.size_bytes() as f64).sum();
+        let mut range_filters = Share { entries: 0.0, bits: 0.0 };
+        for stored in run.tables.iter() {
+            if let Some(filter) = stored.table.range_filter() {
+                range_filters.entries += stored.entries() as f64;
+                range_filters.bits += 8.0 * filter.size_bytes() as f64;
+            }
+        }
+        Self {
+            range_filters,
+            share: Share { entries: run.entries() as f64, bits },
+            min_key: run.tables[0].min_key().into(),
+            max_key: run.tables[run.tables.len() - 1].max_key().into(),
+        }
+    }
 }
 
 impl FilterPlan {
@@ -60,21 +89,10 @@ impl FilterPlan {
         self.store_entries += if self.adds_entries { next.entries } else { 0 };
         policy.fixed_filters().unwrap_or_else(|| {
             // A run that lies elsewhere in the key space is never asked along with this table.
-            let keys = KeyRange::new(&next.min_key..=&next.max_key);
-            let beside = self
-                .other_runs
-                .get(partition)
-                .into_iter()
-                .flatten()
-                .filter(|run| !run.overlapping(&keys).is_empty());
-            let share = |run: &Run| {
-                let filters = run.tables.iter().flat_map(|each| each.table.key_filters());
-                Share {
-                    entries: run.entries() as f64,
-                    bits: filters.map(|filter| 8.0 * filter.size_bytes() as f64).sum(),
-                }
-            };
-            let others: Vec<Share> = beside.map(share).collect();
+            let runs = self.other_runs.get(partition).into_iter().flatten();
+            let beside =
+                runs.filter(|run| run.min_key <= next.max_key && next.min_key <= run.max_key);
+            let others: Vec<Share> = beside.map(|run| run.share).collect();
             let entries = self.run_entries.max(written + next.entries) as f64;
             let is_largest = others.iter().all(|other| other.entries <= entries);
             let leaves_room = is_largest && !self.stays_alone;

@@ -18,12 +18,9 @@ const BITS_RANGE: (f64, f64) = (4.0, 64.0);
 /// have about `average_bits`.
 pub(crate) fn range_filter_bits(average_bits: f64, plan: &FilterPlan, partition: usize) -> f64 {
     let others = plan.other_runs.get(partition).map_or(&[][..], Vec::as_slice);
-    let tables = others.iter().flat_map(|run| run.tables.iter());
-    let saved_bits = tables.filter_map(|each| {
-        let spent = 8.0 * each.table.range_filter()?.size_bytes() as f64;
-        Some(average_bits * each.entries() as f64 - spent)
-    });
-    let sizes = others.iter().map(|run| run.entries() as f64);
+    let saved_bits =
+        others.iter().map(|run| average_bits * run.range_filters.entries - run.range_filters.bits);
+    let sizes = others.iter().map(|run| run.share.entries);
     let reserved = if plan.stays_alone { 0.0 } else { RESERVED_BITS };
     let extra = extra_bits(plan.run_entries.max(1) as f64, sizes, saved_bits.sum(), reserved);
     (average_bits + extra).clamp(BITS_RANGE.0, BITS_RANGE.1)

@@ -6,6 +6,7 @@ use crate::limits::MIN_MEMORY_BUDGET_BYTES;
 const DEFAULT_BUDGET_BYTES: usize = 512 << 20;
 const DEFAULT_MEMTABLE_BYTES: usize = 64 << 20;
 const MEMTABLE_BYTES_RANGE: (usize, usize) = (1 << 10, 2 << 30);
+const MAX_COMPACTORS: usize = 64;
 
 pub(crate) struct Budget {
     pub total_bytes: usize,
@@ -19,12 +20,16 @@ pub(crate) struct Budget {
     pub build_bytes: usize,
     /// What is left for filters and indexes. The block cache gets what they don't need.
     pub table_memory_bytes: usize,
-    /// The size at which a table is ended and the next begun.
+    /// The size at which a run's first table is ended. Later ones may be larger.
     pub table_bytes: u64,
 }
 
 impl Budget {
-    pub fn new(budget_bytes: Option<usize>, memtable_bytes: Option<usize>) -> Result<Self> {
+    pub fn new(
+        budget_bytes: Option<usize>,
+        memtable_bytes: Option<usize>,
+        compactors: Option<usize>,
+    ) -> Result<Self> {
         let memtable_bytes =
             memtable_bytes.map(|bytes| bytes.clamp(MEMTABLE_BYTES_RANGE.0, MEMTABLE_BYTES_RANGE.1));
         let budget_bytes = budget_bytes
@@ -39,8 +44,14 @@ impl Budget {
             .unwrap_or(DEFAULT_MEMTABLE_BYTES.min(budget_bytes / 8))
             .min(budget_bytes / 4);
         let max_frozen = if memtable_bytes <= budget_bytes / 8 { 2 } else { 1 };
-        let compactors =
-            (std::thread::available_parallelism().map_or(1, usize::from) / 4).clamp(1, 4);
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let compactors = compactors.unwrap_or_else(|| (cores() / 2).clamp(1, 4));
+        if !(1..=MAX_COMPACTORS).contains(&compactors) {
+            let message = format!(
+                "a store has 1 to {MAX_COMPACTORS} compaction threads, and not {compactors}"
+            );
+            return Err(Error::InvalidInput(message));
+        }
         Ok(Self {
             total_bytes: budget_bytes,
             memtable_bytes,

@@ -1,16 +1,22 @@
 //! The partitions that may need a compaction, and which of them the threads may work on.
 //!
-//! A partition is queued whenever its tables change. A thread claims it, asks the picker, does what
-//! that says, and releases it. At most one compaction runs in a partition at a time.
+//! A partition is queued whenever its tables change. A thread claims it, asks the picker, does the
+//! slice that it says, and releases it. Several threads may work on one partition, each on its own slice.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::health::Health;
 use super::retry::Retry;
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+/// Writers are slowed once a partition has more runs than this. That leaves room for two long merges,
+/// one above the other, and the flushes above those.
+pub(super) const SLOWDOWN_RUNS: usize = 20;
+/// For each byte of tables that a program adds, it owes at most this many bytes of compaction.
+const DEBT_FACTOR: u64 = 8;
 
 /// A keyspace's ID and a partition's number.
 pub(crate) type PartitionId = (u32, usize);
@@ -19,8 +25,10 @@ pub(crate) type PartitionId = (u32, usize);
 pub(crate) struct CompactionQueue {
     state: Mutex<State>,
     changed: Condvar,
-    most_runs: AtomicUsize,
-    recheck_at_ms: AtomicU64,
+    excess_runs: AtomicUsize,
+    /// One more than the sequence number at which the writes were last seen to have stopped.
+    idle_seq: AtomicU64,
+    has_added_tables: AtomicBool,
 }
 
 #[derive(Default)]
@@ -28,13 +36,16 @@ struct State {
     /// Longest waiting first.
     queue: VecDeque<PartitionId>,
     is_queued: BTreeSet<PartitionId>,
-    claimed: BTreeSet<PartitionId>,
+    /// A partition is here once for each thread that works on it.
+    claimed: Vec<PartitionId>,
     /// The partitions whose last compaction failed.
     retries: BTreeMap<PartitionId, Retry>,
     /// The keyspaces that a manual compaction or a reshard has to itself.
     reserved: BTreeSet<u32>,
-    /// For each keyspace, the most runs in any of its partitions.
-    most_runs: BTreeMap<u32, usize>,
+    /// The keyspaces with a partition that is over [`SLOWDOWN_RUNS`], and by how much.
+    excess_runs: BTreeMap<u32, usize>,
+    /// The compaction that this program owes for the tables that it has added since none was due.
+    debt_bytes: u64,
     is_paused: bool,
 }
 
@@ -46,9 +57,21 @@ impl State {
 
     fn may_claim(&self, partition: &PartitionId) -> bool {
         !self.is_paused
-            && !self.claimed.contains(partition)
             && !self.reserved.contains(&partition.0)
             && self.retries.get(partition).is_none_or(Retry::is_due)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.claimed.is_empty()
+    }
+
+    fn claim(&mut self) -> Option<PartitionId> {
+        let at = self.queue.iter().position(|partition| self.may_claim(partition))?;
+        let partition = self.queue.remove(at)?;
+        self.is_queued.remove(&partition);
+        self.claimed.push(partition);
+        self.retries.entry(partition).and_modify(Retry::begin);
+        Some(partition)
     }
 }
 
@@ -58,50 +81,75 @@ impl CompactionQueue {
         let state = &mut *self.state.lock();
         change(state);
         let is_compacted = |id: &u32| !state.is_paused && !state.reserved.contains(id);
-        let most_runs =
-            state.most_runs.iter().filter(|(id, _)| is_compacted(id)).map(|(_, &runs)| runs);
-        self.most_runs.store(most_runs.max().unwrap_or(0), Relaxed);
+        let excess =
+            state.excess_runs.iter().filter(|(id, _)| is_compacted(id)).map(|(_, &runs)| runs);
+        self.excess_runs.store(excess.max().unwrap_or(0), Relaxed);
         self.changed.notify_all();
     }
 
-    pub fn enqueue(&self, partitions: Vec<PartitionId>) {
+    pub fn enqueue(&self, partitions: impl IntoIterator<Item = PartitionId>) {
         self.update(|state| state.enqueue(partitions));
     }
 
-    pub(super) fn note_edit(&self, changed: Vec<PartitionId>, most_runs: BTreeMap<u32, usize>) {
+    pub(super) fn note_edit(&self, changed: Vec<PartitionId>, excess_runs: Vec<(u32, usize)>) {
         self.update(|state| {
             state.enqueue(changed);
-            state.most_runs = most_runs;
+            for (id, runs) in excess_runs {
+                match runs {
+                    0 => state.excess_runs.remove(&id),
+                    _ => state.excess_runs.insert(id, runs),
+                };
+            }
         });
     }
 
-    /// The most runs in any partition that compaction is free to work on.
+    /// How far the worst partition that compaction is free to work on is over [`SLOWDOWN_RUNS`].
     #[inline]
-    pub fn most_runs(&self) -> usize {
-        self.most_runs.load(Relaxed)
+    pub fn excess_runs(&self) -> usize {
+        self.excess_runs.load(Relaxed)
     }
 
-    /// Asks for all partitions to be queued again at this time of the store's clock, since expiry or
-    /// the end of a snapshot can make work without an edit.
-    pub fn recheck_at(&self, time_ms: u64) {
-        self.recheck_at_ms.fetch_min(time_ms, Relaxed);
+    /// Notes that the writes have stopped at `seq`. Until the next, less garbage is put up with.
+    pub fn set_idle_at(&self, seq: u64) {
+        self.idle_seq.store(seq + 1, Relaxed);
     }
 
-    /// Whether that time has come. It says so once.
-    pub fn take_recheck(&self, now_ms: u64) -> bool {
-        self.recheck_at_ms
-            .fetch_update(Relaxed, Relaxed, |at| (at <= now_ms).then_some(u64::MAX))
-            .is_ok()
+    pub fn is_idle_at(&self, seq: u64) -> bool {
+        self.idle_seq.load(Relaxed) == seq + 1
+    }
+
+    /// Notes a flush or a load that is about to be published.
+    pub fn note_adding(&self) {
+        self.has_added_tables.store(true, Relaxed);
+    }
+
+    /// Notes that it has been, with tables of this size. One of range tombstones alone has none.
+    pub fn note_added(&self, bytes: u64) {
+        let state = &mut self.state.lock();
+        if !state.is_idle() {
+            state.debt_bytes += DEBT_FACTOR * bytes.max(1);
+        }
+    }
+
+    pub fn note_rewritten(&self, bytes: u64) {
+        let debt_bytes = &mut self.state.lock().debt_bytes;
+        *debt_bytes = debt_bytes.saturating_sub(bytes);
+    }
+
+    pub fn has_added_tables(&self) -> bool {
+        self.has_added_tables.load(Relaxed)
+    }
+
+    /// Whether this program has yet to do its share of the compaction that is due.
+    pub fn has_debt(&self) -> bool {
+        self.state.lock().debt_bytes > 0
     }
 
     /// Waits for a partition to look at, and claims it. `None` means that the store has stopped.
     pub fn claim(&self, health: &Health) -> Option<PartitionId> {
         let mut state = self.state.lock();
         while !health.is_stopped() {
-            if let Some(at) = state.queue.iter().position(|partition| state.may_claim(partition)) {
-                let partition = state.queue.remove(at)?;
-                state.is_queued.remove(&partition);
-                state.claimed.insert(partition);
+            if let Some(partition) = state.claim() {
                 return Some(partition);
             }
             self.changed.wait(&mut state);
@@ -109,16 +157,35 @@ impl CompactionQueue {
         None
     }
 
-    /// Ends a claim, and notes how the compaction went.
-    pub fn release(&self, partition: PartitionId, result: Result<()>) {
+    /// Claims a partition if one is waiting, even though the store has stopped.
+    pub fn try_claim(&self) -> Option<PartitionId> {
+        self.state.lock().claim()
+    }
+
+    /// Ends a claim, and notes whether a slice was done, or how it failed.
+    pub fn release(&self, partition: PartitionId, result: Result<bool>) {
         self.update(|state| {
-            state.claimed.remove(&partition);
+            let at = state.claimed.iter().position(|&each| each == partition);
+            state.claimed.swap_remove(at.expect("it was claimed"));
             match result {
-                Ok(()) => _ = state.retries.remove(&partition),
+                Ok(true) => {
+                    state.retries.remove(&partition);
+                    state.enqueue([partition]);
+                }
+                // Another thread's slice may yet fail, or may just have.
+                Ok(false)
+                    if state.claimed.contains(&partition)
+                        || state.is_queued.contains(&partition) => {}
+                Ok(false) => _ = state.retries.remove(&partition),
+                // The closing thread may yet take it up.
+                Err(Error::Closed) => state.enqueue([partition]),
                 Err(error) => {
                     state.retries.entry(partition).or_default().note_failure(error);
                     state.enqueue([partition]);
                 }
+            }
+            if state.is_idle() {
+                state.debt_bytes = 0;
             }
         });
     }
@@ -155,7 +222,7 @@ impl CompactionQueue {
             }
             let had_retried = has_retried;
             for retry in state.retries.values_mut() {
-                if retry.hurry(had_retried)? {
+                if retry.retry_now(had_retried)? {
                     has_retried = true;
                     self.changed.notify_all();
                 }

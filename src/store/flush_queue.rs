@@ -39,8 +39,9 @@ impl FlushQueue {
     pub fn next(&self, health: &Health, deadline: Instant) -> Option<Arc<MemtableSet>> {
         let mut state = self.state.lock();
         while !health.is_stopped() && Instant::now() < deadline {
-            if let Some(set) = state.frozen.front().filter(|_| state.retry.is_due()) {
-                return Some(set.clone());
+            if let Some(set) = state.frozen.front().filter(|_| state.retry.is_due()).cloned() {
+                state.retry.begin();
+                return Some(set);
             }
             self.changed.wait_until(&mut state, deadline);
         }
@@ -57,8 +58,9 @@ impl FlushQueue {
         self.changed.notify_all();
     }
 
-    /// Waits for any flush that is running, and keeps the next from starting until the result is dropped.
-    pub fn exclude_flushes(&self) -> impl Sized {
+    /// A flush holds this, so that no reshard changes the routing under it. The last step of a reshard
+    /// holds it too, so that no flush adds a run.
+    pub fn lock_against_reshard(&self) -> impl Sized {
         self.flushing.lock()
     }
 
@@ -83,7 +85,7 @@ impl FlushQueue {
             if is_done(&state.frozen) {
                 return Ok(());
             }
-            if state.retry.hurry(has_retried)? {
+            if state.retry.retry_now(has_retried)? {
                 has_retried = true;
                 self.changed.notify_all();
             }

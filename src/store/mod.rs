@@ -1,13 +1,15 @@
 //! The state that all of a store's handles and background threads share.
 //!
-//! [`Store::read`] is where every read starts, and [`Store::publish`] is the only way that the set of
-//! tables changes. Each part below keeps its own lock. They nest in this order: a keyspace's routing
-//! lock, the write lock, the flush lock, `current`, `snapshots`, `keyspaces`, a queue, `health`.
+//! A keyspace's reads start at [`Store::read`], and a writable store changes its tables only through
+//! [`Store::publish`]. Each part below keeps its own lock. They nest in this order: a keyspace's routing
+//! lock, the write lock, the flush lock, a partition's upkeep, `current`, `snapshots`, `keyspaces`, a
+//! keyspace's `updating`, a queue, `health`.
 
 pub(crate) mod budget;
 pub(crate) mod compaction_queue;
 pub(crate) mod flush_queue;
 pub(crate) mod health;
+mod install;
 pub(crate) mod keyspace;
 mod publish;
 mod retry;
@@ -16,6 +18,7 @@ pub(crate) mod snapshots;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -47,7 +50,28 @@ pub(crate) struct Store {
     /// `None` once the store is closed.
     current: Mutex<Option<Current>>,
     snapshots: Mutex<SnapshotList>,
-    keyspaces: RwLock<BTreeMap<u32, Arc<KeyspaceState>>>,
+    keyspaces: RwLock<Keyspaces>,
+    table_entries: AtomicU64,
+}
+
+#[derive(Default)]
+struct Keyspaces {
+    by_id: BTreeMap<u32, Arc<KeyspaceState>>,
+    by_name: BTreeMap<Arc<str>, Arc<KeyspaceState>>,
+}
+
+impl Keyspaces {
+    fn get_or_add(&mut self, id: u32, new: impl FnOnce() -> Arc<KeyspaceState>) -> &KeyspaceState {
+        self.by_id.entry(id).or_insert_with(|| {
+            let keyspace = new();
+            self.by_name.insert(keyspace.name.clone(), keyspace.clone());
+            keyspace
+        })
+    }
+
+    fn remove(&mut self, id: u32) -> Option<Arc<KeyspaceState>> {
+        self.by_id.remove(&id).inspect(|keyspace| drop(self.by_name.remove(&keyspace.name)))
+    }
 }
 
 impl Store {
@@ -71,6 +95,7 @@ impl Store {
             current: Mutex::new(Some(Current::default())),
             snapshots: Default::default(),
             keyspaces: Default::default(),
+            table_entries: Default::default(),
         })
     }
 
@@ -80,15 +105,20 @@ impl Store {
 
     /// In order of ID.
     pub fn keyspaces(&self) -> Vec<Arc<KeyspaceState>> {
-        self.keyspaces.read().values().cloned().collect()
+        self.keyspaces.read().by_id.values().cloned().collect()
     }
 
     pub fn keyspace(&self, id: u32) -> Option<Arc<KeyspaceState>> {
-        self.keyspaces.read().get(&id).cloned()
+        self.keyspaces.read().by_id.get(&id).cloned()
     }
 
     pub fn keyspace_named(&self, name: &str) -> Option<Arc<KeyspaceState>> {
-        self.keyspaces.read().values().find(|keyspace| &*keyspace.name == name).cloned()
+        self.keyspaces.read().by_name.get(name).cloned()
+    }
+
+    /// The entries in all tables of all keyspaces.
+    pub fn table_entries(&self) -> u64 {
+        self.table_entries.load(Relaxed)
     }
 
     /// Runs `read` on the keyspace as it is now.
@@ -101,8 +131,9 @@ impl Store {
         self.read_from(self.sequences.visible(), keyspace, read)
     }
 
-    /// Runs `read` on the keyspace with at least the writes up to `seq`. The caller has loaded `seq`
-    /// before the view is loaded here, so the view holds all of those.
+    /// Runs `read` on the keyspace with at least the writes up to `seq`. `seq` must be read before the
+    /// view, so that the view holds every write up to it. If a later flush has dropped older versions,
+    /// the read moves up to that flush.
     #[inline(always)]
     pub fn read_from<R>(
         &self,

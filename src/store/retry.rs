@@ -1,7 +1,7 @@
 //! When a flush or a compaction that has failed is tried again.
 //!
-//! Left alone, it backs off. A caller that waits for the work has it tried at once, and gets a
-//! shortage as its error only if it is met again.
+//! Left alone, it backs off. A caller that waits for the work has it tried at once. If that try
+//! also runs out of disk, descriptors or memory, the caller gets the error.
 
 use std::time::{Duration, Instant};
 
@@ -30,9 +30,14 @@ impl Retry {
         self.waiting.as_ref().is_none_or(|(_, due_at)| *due_at <= Instant::now())
     }
 
+    /// Notes that a try has begun. If it fails, that says nothing of how things stand for a later caller.
+    pub fn begin(&mut self) {
+        self.waiting = None;
+    }
+
     /// Ends any delay for a caller that waits for the work, and returns whether there was one. If the
     /// caller `has_retried` already, a shortage is its error instead.
-    pub fn hurry(&mut self, has_retried: bool) -> Result<bool> {
+    pub fn retry_now(&mut self, has_retried: bool) -> Result<bool> {
         match &self.waiting {
             Some((error, _)) if has_retried && error.is_shortage() => Err(error.clone()),
             _ => Ok(self.waiting.take().is_some()),

@@ -1,8 +1,9 @@
 //! Committing a batch.
 //!
-//! A batch is checked, given room, appended to the write-ahead log and applied to the memtables, all
-//! under the write lock. It then waits for its sync outside the lock, together with other writers,
-//! and only after that can readers see it.
+//! A batch is checked, given [room](super::rotate) in a memtable, appended to the write-ahead log and
+//! applied to the memtables, all under the write lock. It then waits for its sync outside the lock,
+//! together with other writers, and only after that can readers see it. A buffered batch needs no sync,
+//! and is visible at once unless an earlier batch still waits for one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,45 +16,42 @@ use super::claims::Claims;
 use super::group_commit::GroupCommit;
 use super::ops::{self, Op, Ops};
 use super::wal::LogWriter;
-use crate::error::{Error, IoContext, Result};
+use crate::error::Result;
 use crate::fs::directory::LOG;
 use crate::memtable::MemtableSet;
-use crate::options::{Durability, ReadMode};
+use crate::options::Durability;
 use crate::store::Store;
 use crate::store::keyspace::KeyspaceState;
-
-/// Writers are slowed once a partition has more runs than this, twice what compaction aims at.
-const SLOWDOWN_RUNS: usize = 20;
 
 /// The write side of a store.
 pub(crate) struct Writer {
     pub store: Arc<Store>,
-    /// That of a write which has none of its own.
+    /// The durability of a write that does not choose one.
     pub durability: Durability,
     state: Mutex<State>,
-    group_commit: GroupCommit,
+    pub(super) group_commit: GroupCommit,
     pub(super) claims: Claims,
 }
 
 /// What the write lock guards.
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     /// The log and the memtables that take writes. The first write after a freeze starts them.
-    active: Option<(LogWriter, MemtableSet)>,
+    pub active: Option<(LogWriter, MemtableSet)>,
     /// The routing that each keyspace is being resharded to, which new keys must fit as well.
     next_routing: BTreeMap<u32, Routing>,
     /// How many keys each keyspace had in the last memtable set, to size its next index by.
-    previous_keys: BTreeMap<u32, usize>,
+    pub previous_keys: BTreeMap<u32, usize>,
     /// Delay that writers have been given, and that is still too short to sleep for.
-    pending_delay: Duration,
+    pub pending_delay: Duration,
     /// Reused memory for single writes.
     scratch: Ops,
 }
 
 /// The write lock. While it is held, no other write happens.
 pub(crate) struct WriteLock<'a> {
-    writer: &'a Writer,
-    state: MutexGuard<'a, State>,
+    pub(super) writer: &'a Writer,
+    pub(super) state: MutexGuard<'a, State>,
 }
 
 impl Writer {
@@ -128,6 +126,12 @@ impl Writer {
         self.store.flushes.wait_through(seq, &self.store.health)
     }
 
+    /// Makes new keys fit `routing` as well as the keyspace's own, until the result is dropped.
+    pub fn require_routing(&self, keyspace: u32, routing: Routing) -> Result<impl Sized> {
+        self.lock()?.state.next_routing.insert(keyspace, routing);
+        Ok(RequiredRouting(self, keyspace))
+    }
+
     /// Deletes a log whose writes are now in tables.
     pub fn retire_log(&self, number: u64) {
         let directory = &self.store.directory;
@@ -181,6 +185,7 @@ impl WriteLock<'_> {
         log.append(ops.record(), memtables.last_seq + 1, store.sequences.durable())
             .inspect_err(|error| store.stop_if_fatal(error))?;
         ops::apply_all(memtables, ops.iter());
+        // A new memtable, a grown index or a range tombstone must be put in the readers' view.
         for keyspace in keyspaces {
             if let Some(memtable) = memtables.take_replaced(keyspace.id) {
                 keyspace.update(|view| view.with_memtable(memtable));
@@ -219,96 +224,13 @@ impl WriteLock<'_> {
         }
         Ok(())
     }
+}
 
-    /// Slows writers by the byte, and more with each run too many. So compaction catches up without
-    /// the write stall that a hard limit would cause.
-    #[inline]
-    fn slow_down_for_compaction(&mut self, cost_bytes: usize) {
-        const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
-        let excess =
-            self.writer.store.compactions.most_runs().saturating_sub(SLOWDOWN_RUNS).min(100) as u64;
-        if excess > 0 {
-            let delay = &mut self.state.pending_delay;
-            *delay += Duration::from_nanos(cost_bytes as u64 * excess * excess / 4);
-            if *delay >= SHORTEST_SLEEP {
-                std::thread::sleep(std::mem::take(delay).min(1000 * SHORTEST_SLEEP));
-            }
-        }
-    }
+/// See [`Writer::require_routing`].
+struct RequiredRouting<'a>(&'a Writer, u32);
 
-    /// Makes sure that there is an active memtable set with room for `cost_bytes`.
-    #[inline]
-    fn make_room(&mut self, cost_bytes: usize) -> Result<()> {
-        // A set that was made oversized for one large batch takes no more than its usual share of
-        // others, even if that batch failed.
-        let has_room = |set: &MemtableSet| {
-            set.has_room_for(cost_bytes)
-                && (set.used_bytes == 0
-                    || set.used_bytes + cost_bytes <= self.writer.store.budget.memtable_bytes)
-        };
-        if self.active().is_some_and(has_room) { Ok(()) } else { self.start_log(cost_bytes) }
-    }
-
-    /// Freezes the active memtables, and starts new ones with a log of their own.
-    #[cold]
-    fn start_log(&mut self, cost_bytes: usize) -> Result<()> {
-        let store = &*self.writer.store;
-        self.freeze();
-        store.flushes.wait_for_at_most(store.budget.max_frozen, &store.health)?;
-        let log = LogWriter::create(&store.directory, store.stamp()?.0)?;
-        let (id, capacity_bytes) = (log.log.id, store.budget.memtable_bytes.max(cost_bytes));
-        let list = || {
-            let memtables = MemtableSet::new(id.number, store.sequences.logged(), capacity_bytes);
-            let memtables = memtables.doing("allocate a memtable for", &store.directory.path)?;
-            store.publish(|catalog| {
-                catalog.logs.push(id);
-                Ok(memtables)
-            })
-        };
-        let memtables = list().inspect_err(|error| {
-            if !matches!(error, Error::NeedsReopen(_)) {
-                store.directory.discard(&store.directory.file_path(id.number, LOG));
-            }
-        })?;
-        self.activate(log, memtables);
-        Ok(())
-    }
-
-    /// The memtables that take writes.
-    #[inline]
-    pub fn active(&self) -> Option<&MemtableSet> {
-        self.state.active.as_ref().map(|(_, memtables)| memtables)
-    }
-
-    /// Sends writes to `log` and `memtables` from now on. Any others are frozen.
-    pub fn activate(&mut self, mut log: LogWriter, memtables: MemtableSet) {
-        self.freeze();
-        if self.writer.store.table_files.access.read_mode == ReadMode::Pread {
-            log.forbid_maps();
-        }
-        self.writer.group_commit.add_log(log.log.clone());
-        self.state.active = Some((log, memtables));
-    }
-
-    /// Hands the active memtables, if there are any, to the flush thread.
-    pub fn freeze(&mut self) {
-        if let Some((_, set)) = self.state.active.take() {
-            self.state.previous_keys =
-                set.memtables().map(|(id, memtable)| (id, memtable.keys())).collect();
-            self.writer.store.flushes.push(set);
-        }
-    }
-
-    /// Lets go of the active memtables, and cuts their log off after its last record.
-    pub fn close_log(&mut self) -> Result<()> {
-        self.state.active.take().map_or(Ok(()), |(mut log, _)| log.trim())
-    }
-
-    /// Makes new keys fit `routing` as well as the keyspace's own, or with `None` ends that.
-    pub fn set_next_routing(&mut self, keyspace: u32, routing: Option<Routing>) {
-        match routing {
-            Some(routing) => self.state.next_routing.insert(keyspace, routing),
-            None => self.state.next_routing.remove(&keyspace),
-        };
+impl Drop for RequiredRouting<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().next_routing.remove(&self.1);
     }
 }

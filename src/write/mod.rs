@@ -10,4 +10,5 @@ pub(crate) mod conditional;
 pub(crate) mod group_commit;
 pub(crate) mod ops;
 pub(crate) mod replay;
+mod rotate;
 pub(crate) mod wal;

@@ -48,7 +48,8 @@ pub(crate) struct LogFile {
 }
 
 impl LogFile {
-    /// A failed sync may have thrown its bytes away, and a second try would wrongly succeed.
+    /// Syncs the log. After one failure it always fails: that sync may have thrown its bytes away, and
+    /// a second would wrongly succeed.
     pub fn sync(&self) -> Result<()> {
         let mut failure = self.sync_failure.lock();
         if failure.is_none() {
@@ -85,8 +86,8 @@ impl LogWriter {
     /// Reopens a log to append after `bytes[..end]`, and makes those durable.
     ///
     /// The bytes past `synced` may be only in the page cache, even marked as clean if a sync once
-    /// failed, so they are written again. So is the length: the disk may still hold records of a
-    /// torn tail that an earlier recovery cut off, and new records would join up with them.
+    /// failed, so they are written again. The file is also cut to length again. A crash may have left
+    /// half-written records at its end (a *torn tail*), which must not follow the new ones.
     pub fn resume(
         directory: &Directory,
         id: FileId,
@@ -147,10 +148,11 @@ impl LogWriter {
         let wants_zeros = wants_map || (is_often_synced && len <= OFTEN_SYNCED_BYTES);
         let needs_zeros = wants_zeros && end >= self.file_len;
         (self.map, self.file_len) = (None, self.file_len.max(end));
-        self.log.file.write_at(record, self.end)?;
+        // The zeros go first, so that no reader sees a record whose append then fails.
         if needs_zeros {
             self.write_zeros()?;
         }
+        self.log.file.write_at(record, self.end)?;
         if wants_map {
             self.map =
                 self.log.file.map_written(end..self.file_len).map(|map| (map, self.file_len));

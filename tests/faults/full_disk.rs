@@ -123,8 +123,8 @@ fn a_real_file_system_keeps_room_for_the_log_beside_a_merge_that_cannot_fit() {
     let db = Db::open(&dir).unwrap();
     let keyspace = db.keyspace("k").unwrap();
     db.pause_compaction();
-    for run in 0..4u32 {
-        keyspace.ingest((0..10_000).map(|n| ((4 * n + run).to_be_bytes(), value(n)))).unwrap();
+    for run in 0..8u32 {
+        keyspace.ingest((0..5000).map(|n| ((8 * n + run).to_be_bytes(), value(n)))).unwrap();
     }
     db.resume_compaction();
     let error = db.wait_until_idle().unwrap_err();

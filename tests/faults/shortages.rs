@@ -86,7 +86,7 @@ fn a_merge_that_finds_no_room_backs_off() {
     let disk = MemoryFs::default();
     let (db, keyspace) = open_roomy(&disk);
     db.pause_compaction();
-    (0..4).for_each(|_| keyspace.ingest([("a", ""), ("z", "")]).unwrap());
+    (0..7).for_each(|_| keyspace.ingest([("a", ""), ("z", "")]).unwrap());
     let tries = Arc::new(AtomicUsize::new(0));
     let counted = tries.clone();
     disk.set_hook(move |call, path| {

@@ -21,3 +21,4 @@ mod reclaim;
 mod scans;
 mod seeks;
 mod sharding;
+mod upkeep;

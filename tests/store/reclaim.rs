@@ -112,3 +112,35 @@ fn a_queue_does_not_read_its_deleted_keys_again_and_again() {
         assert!(reads() < 4 * 3300, "{} reads", reads());
     }
 }
+
+#[test]
+fn after_deleting_or_shrinking_the_few_large_values_among_many_small_ones() {
+    for is_deleted in [true, false] {
+        let db = builder(&MemoryFs::default()).open().unwrap();
+        let keyspace = db.keyspace("k").unwrap();
+        fill(&db, &keyspace, 0..KEYS);
+        let large = keys(KEYS..KEYS + 40);
+        large.iter().for_each(|key| keyspace.insert(key, vec![1; 1 << 19]).unwrap());
+        db.flush().and_then(|()| db.wait_until_idle()).unwrap();
+        for key in &large {
+            if is_deleted { keyspace.remove(key) } else { keyspace.insert(key, "") }.unwrap();
+        }
+        wait_for_shrinking(&keyspace, 60 * KEYS);
+    }
+}
+
+#[test]
+fn after_overwrites_and_after_the_snapshot_that_kept_them() {
+    let (db, keyspace, bytes) =
+        loaded(&MemoryFs::default(), &ManualClock::default(), KeyspaceOptions::default());
+    fill(&db, &keyspace, 0..KEYS / 2);
+    db.flush().unwrap();
+    wait_for_shrinking(&keyspace, bytes * 5 / 4);
+
+    let snapshot = db.snapshot();
+    fill(&db, &keyspace, 0..KEYS);
+    keyspace.compact().and_then(|()| db.wait_until_idle()).unwrap();
+    assert!(keyspace.stats().disk_bytes > bytes * 5 / 4);
+    drop(snapshot);
+    wait_for_shrinking(&keyspace, bytes * 11 / 10);
+}
