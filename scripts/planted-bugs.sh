@@ -72,7 +72,8 @@ model=model::every_filter_policy_with_one_partition
 # The log and the tables.
 plant "the log is not synced" $cuts src/write/wal.rs \
     '*failure = self.file.sync()' '*failure = std::io::Result::Ok(())'
-plant "a table is not synced" $cuts src/compaction/output.rs '|file| file.sync()' '|_| Ok(())'
+plant "a table is not synced" $cuts src/compaction/sink.rs '|file| file.sync()' '|_| Ok(())'
+plant "a flush's last tables are not synced" $cuts src/compaction/flush.rs 'syncs.sync()?;' ''
 plant "a frozen log is not synced" $cuts src/write/group_commit.rs 'logs.iter().try' 'logs.iter().rev().take(1).try'
 plant "recovery trusts the page cache" io_errors::a_failed src/write/wal.rs '&bytes[synced..end]' '&bytes[..0]'
 plant "recovery leaves a torn tail" log_tail src/write/wal.rs 'file.set_len(end as u64)' 'std::io::Result::Ok(())'
@@ -117,7 +118,7 @@ plant "an edit's checksum is skipped" $flips src/manifest/files.rs ' && sum == s
 plant "a tombstone is dropped early" $model src/compaction/retention.rs \
     'self.is_bottom && oldest.is_tombstone()' 'oldest.is_tombstone()'
 plant "snapshots are ignored" $model src/compaction/retention.rs 'snapshots.dedup();' 'snapshots.clear();'
-plant "a merge takes itself for the bottom" growth::deleted src/compaction/mod.rs 'is_bottom: self.is_bottom()' 'is_bottom: true'
+plant "a merge takes itself for the bottom" growth::deleted src/compaction/job.rs 'is_bottom: step.is_bottom' 'is_bottom: true'
 plant "a range tombstone is forgotten early" $cuts src/catalog/layout.rs '.any(|table| table.predates(tombstone.seq))' '.any(|_| false)'
 plant "a snapshot loses versions beside writers" threads::every src/compaction/retention.rs 'snapshots.dedup();' 'snapshots.clear();'
 

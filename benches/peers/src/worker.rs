@@ -19,7 +19,7 @@ use crate::plan::{Contender, Row, Setup, State};
 use crate::results::{Metric, Sample};
 use crate::stores::Folder;
 use crate::work::reads::Lookups;
-use crate::work::{Round, disk, load, mixed, per_operation, reads, threads, time};
+use crate::work::{Round, disk, load, mixed, overwrite, per_operation, reads, threads, time};
 
 /// What a worker is started with.
 #[derive(Serialize, Deserialize)]
@@ -193,6 +193,10 @@ impl<E: Engine> Store<E> {
             Request::Round(round) => {
                 return match round.row {
                     Row::Reopen => self.reopen(&round),
+                    Row::Overwrite => {
+                        let Assignment { setup, dir, .. } = &self.assignment;
+                        overwrite::overwrite(engine?, &self.model, setup, dir, &round)
+                    }
                     row if row.is_cold() => self.cold_round(&round),
                     row if row.reaches_disk() => {
                         disk::read(engine?, &mut self.model, &self.assignment.setup, &round)
@@ -281,6 +285,7 @@ pub fn run_on_open_store(engine: &impl Engine, model: &mut Model, round: &Round)
         }
         TwoReadersAbsent | TwoReadersPresent => threads::two_readers(engine, model, round),
         BesideWriterAbsent | BesideWriterPresent => threads::beside_writer(engine, model, round),
+        PacedWrites => threads::paced_writer(engine, model, round),
         Synced1 | Synced8 => threads::synced_writers(engine, model, round),
         row => bail!("{} is not run in rounds", row.label()),
     }

@@ -78,7 +78,7 @@ fn is_usual_read(row: Row) -> bool {
 
 /// The published suite.
 pub fn cases() -> Vec<Case> {
-    [cases_in_memory(), cases_on_disk()].concat()
+    [cases_in_memory(), cases_of_writes(), cases_on_disk()].concat()
 }
 
 fn cases_in_memory() -> Vec<Case> {
@@ -129,6 +129,33 @@ fn cases_in_memory() -> Vec<Case> {
             .against(&[RocksdbCache])
             .only(|row| row == Ingest),
         Case { heats, states: vec![State::Loaded], ..large },
+    ]
+}
+
+fn cases_of_writes() -> Vec<Case> {
+    let sized = |entries| Setup { entries, ..Setup::PLAIN };
+    let case = |name, title, setup, wanted: &[Row]| {
+        Case::new(name, title, setup)
+            .against(&[RocksdbCache, Fjall])
+            .only(|row| wanted.contains(&row))
+    };
+    let default_budget = Setup { budget_bytes: Some(512 << 20), ..sized(50_000_000) };
+    let text = Setup { shape: Shape::Url, ..sized(5_000_000) };
+    let journaled = Setup { value_bytes: 4096, journaled: true, ..sized(2000) };
+    vec![
+        case(
+            "load-50m",
+            "A large load on Skipstone's default budget",
+            default_budget,
+            &[LoadBatches],
+        ),
+        case("load-text", "A load of URLs", text, &[LoadBatches]),
+        case("overwrite", "Overwrites at random", sized(5_000_000), &[Overwrite]),
+        case("write-latency", "Write latency", sized(3_000_000), &[LoadSingles, PacedWrites]),
+        Case {
+            rounds: 5,
+            ..case("journaled", "Synced 4 KiB commits on a journaled ext4", journaled, &[Synced1])
+        },
     ]
 }
 

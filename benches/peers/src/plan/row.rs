@@ -23,6 +23,8 @@ pub enum Row {
     LoadBatches,
     LoadSingles,
     Ingest,
+    Overwrite,
+    PacedWrites,
     TwoReadersAbsent,
     TwoReadersPresent,
     YcsbA,
@@ -77,6 +79,8 @@ impl Row {
             Row::LoadBatches => "load in batches, per entry",
             Row::LoadSingles => "load in single writes, per entry",
             Row::Ingest => "unsorted bulk load, per entry",
+            Row::Overwrite => "overwrite three times over, per entry",
+            Row::PacedWrites => "single writes at half RocksDB's rate",
             Row::TwoReadersAbsent => "two readers, absent key",
             Row::TwoReadersPresent => "two readers, present key",
             Row::YcsbA => "YCSB A (50% updates)",
@@ -130,7 +134,8 @@ impl Row {
 
     /// Whether the row is one of the main case's, or could be but for its time.
     pub fn is_general(self) -> bool {
-        !self.reaches_disk() || self == Row::ColdGet
+        let has_own_case = self.reaches_disk() || matches!(self, Row::Overwrite | Row::PacedWrites);
+        !has_own_case || self == Row::ColdGet
     }
 
     /// Whether the row is one of the very short scans, which have cases of their own.
@@ -153,7 +158,8 @@ impl Row {
 
     /// Whether each round starts from an empty store.
     pub fn starts_empty(self) -> bool {
-        self.is_load() || matches!(self, Row::Synced1 | Row::Synced8)
+        self.is_load()
+            || matches!(self, Row::Overwrite | Row::PacedWrites | Row::Synced1 | Row::Synced8)
     }
 
     /// Whether the work is to write all the case's entries.

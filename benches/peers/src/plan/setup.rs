@@ -33,6 +33,9 @@ pub struct Setup {
     /// That memory. It follows from the size of Skipstone's filters, so a load is made without it.
     #[serde(default)]
     pub budget_bytes: Option<usize>,
+    /// Whether the stores are on a journaled ext4, on a loop device.
+    #[serde(default)]
+    pub journaled: bool,
 }
 
 impl Setup {
@@ -51,6 +54,7 @@ impl Setup {
         free_memory_bytes: None,
         tight: false,
         budget_bytes: None,
+        journaled: false,
     };
 
     /// The size of one memtable, in every LSM.

@@ -96,6 +96,7 @@ fn lines(case: &CaseResult) -> Vec<Line<'_>> {
     let shown = |&Measure { row, metric, .. }: &Measure| {
         !row.is_load()
             || metric == Metric::Time
+            || (metric == Metric::BytesWritten && case.name.starts_with("load-"))
             || row == Row::Ingest
             || (row == Row::LoadBatches && sized)
     };

@@ -17,6 +17,10 @@ pub enum Target {
     Pages(f64),
     /// Ours is at most this share of RocksDB's.
     ShareOfRocksdb(f64),
+    /// Ours is at most this share of the better LSM's.
+    ShareOfBetterLsm(f64),
+    /// Ours is at most this many gigabytes.
+    Gigabytes(f64),
     /// Ours is under this value.
     Under(f64),
 }
@@ -30,6 +34,8 @@ impl Target {
             Target::Level(peer) => ours <= best(peer)? * 1.1,
             Target::Pages(limit) => ours / (PAGE_BYTES as f64) < limit + 0.05,
             Target::ShareOfRocksdb(share) => ours <= best(Peer::Rocksdb)? * share,
+            Target::ShareOfBetterLsm(share) => ours <= best(Peer::BetterLsm)? * share,
+            Target::Gigabytes(limit) => ours <= limit * 1e9,
             Target::Under(limit) => ours < limit,
         })
     }
@@ -51,6 +57,8 @@ impl Target {
             Target::Level(peer) => format!("level with {}", peer.label()),
             Target::Pages(limit) => format!("≤ {limit:.1}"),
             Target::ShareOfRocksdb(share) => format!("≤ {:.0}% of RocksDB", share * 100.0),
+            Target::ShareOfBetterLsm(share) => format!("≤ {:.0}% of better LSM", share * 100.0),
+            Target::Gigabytes(limit) => format!("≤ {limit} GB"),
             Target::Under(limit) => format!("< {limit}"),
         }
     }
@@ -60,6 +68,9 @@ impl Target {
 pub fn targets(case: &str, ours: Contender, measure: Measure) -> Vec<Target> {
     let Measure { row, metric, .. } = measure;
     match (case, metric) {
+        ("load-50m" | "load-text" | "overwrite" | "write-latency" | "journaled", _) => {
+            return Vec::from_iter(write_target(case, measure));
+        }
         ("cold" | "cold-text", Metric::Time) => return cold_targets(row),
         ("cold" | "cold-text", _) if row == Row::ColdGet => return vec![Target::Pages(1.0)],
         ("read-ahead", Metric::Time) => return vec![Target::Within(Peer::LargeReadAhead, 1.3)],
@@ -106,13 +117,31 @@ fn main_targets(row: Row) -> Vec<Target> {
         Row::GetPresent => (3.0, Some(2.0)),
         Row::MultiGetAbsent => (5.0, None),
         Row::MultiGetPresent => (8.0, Some(5.0)),
-        Row::LoadBatches | Row::LoadSingles => (2.5, Some(2.5)),
+        Row::LoadBatches => (2.5, Some(2.5)),
+        Row::LoadSingles => (4.0, Some(2.5)),
         Row::Seek | Row::Scan => (2.0, Some(1.0)),
         Row::YcsbE => (1.5, None),
         _ => (2.0, None),
     };
     let over_lmdb = over_lmdb.map(|ratio| Target::Faster(Peer::Lmdb, ratio));
     [Target::Faster(Peer::BetterLsm, over_lsm)].into_iter().chain(over_lmdb).collect()
+}
+
+fn write_target(case: &str, Measure { row, metric, .. }: Measure) -> Option<Target> {
+    Some(match (case, metric) {
+        ("load-50m" | "overwrite", Metric::Time) => Target::Faster(Peer::BetterLsm, 3.0),
+        ("load-50m", Metric::BytesWritten) => Target::Gigabytes(29.0),
+        ("load-text", Metric::Time) => Target::Faster(Peer::BetterLsm, 2.5),
+        ("load-text", Metric::BytesWritten) => Target::ShareOfBetterLsm(1.0),
+        ("overwrite", Metric::BytesWritten) => Target::ShareOfBetterLsm(5.0 / 6.0),
+        ("overwrite", Metric::DiskOverLive) => Target::Under(1.45),
+        (_, Metric::PeakDiskBytes) => Target::ShareOfRocksdb(1.0),
+        (_, Metric::WriteP99 | Metric::WriteWorst) if row == Row::PacedWrites => {
+            Target::ShareOfRocksdb(1.0)
+        }
+        ("journaled", Metric::Time) => Target::Faster(Peer::BetterLsm, 1.5),
+        _ => return None,
+    })
 }
 
 fn cold_targets(row: Row) -> Vec<Target> {

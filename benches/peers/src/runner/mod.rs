@@ -14,7 +14,7 @@ use itertools::Itertools;
 use crate::os::loop_device::LoopDevice;
 use crate::plan::{Case, Contender, Row, Setup, State};
 use crate::report::table;
-use crate::results::{CaseResult, Sample};
+use crate::results::{CaseResult, Measure, Metric, Sample};
 use crate::stores::{Folder, Shelf};
 use crate::work::Round;
 use crate::worker::{Request, Worker};
@@ -38,7 +38,8 @@ pub struct Settings<'a> {
 pub fn run(case: &Case, settings: &Settings, shelf: &mut Shelf) -> Result<Option<CaseResult>> {
     let start = Instant::now();
     eprintln!("{}: {}, {} entries", case.name, case.title, case.setup.entries);
-    let needs_device = case.heats.iter().flatten().any(|one| one.read_ahead_kib().is_some());
+    let needs_device = case.setup.journaled
+        || case.heats.iter().flatten().any(|one| one.read_ahead_kib().is_some());
     let make_device = || LoopDevice::new(settings.dir, 4 * case.setup.ample_bytes() as u64);
     let device = match needs_device.then(make_device).transpose() {
         Ok(device) => device,
@@ -86,8 +87,8 @@ impl Runner<'_> {
             let rounds = match row {
                 // The last round is the load that the other rows then read.
                 Row::LoadBatches => case.load_rounds - 1,
-                _ if row.is_load() => case.load_rounds,
-                _ => case.rounds,
+                Row::Synced1 | Row::Synced8 => case.rounds,
+                _ => case.load_rounds,
             };
             let all = case.heats.iter().flatten().copied().unique();
             let mut contenders: Vec<_> = all.filter(|&one| case.runs(one, row)).collect();
@@ -114,14 +115,37 @@ impl Runner<'_> {
             worker.ask(Request::Verify)?;
             return Ok(sample);
         }
-        let setup = Setup { entries: 0, synced: true, ..self.case.setup };
+        let setup = self.case.setup;
+        let (setup, first, round) = match round.row {
+            Row::Overwrite => (setup, Request::Load(Row::LoadBatches), round),
+            Row::PacedWrites => {
+                (setup, Request::Open, Round { seconds: self.paced_seconds()?, ..round })
+            }
+            _ => (Setup { entries: 0, synced: true, ..setup }, Request::Open, round),
+        };
         let mut worker = self.start_empty(contender, setup)?;
-        worker.ask(Request::Open)?;
+        worker.ask(first)?;
         worker.ask(Request::Round(round))
     }
 
+    /// Twice the time of RocksDB's load in single writes. In a run without it, of the slowest engine's.
+    fn paced_seconds(&self) -> Result<f64> {
+        let singles = Measure { row: Row::LoadSingles, state: None, metric: Metric::Time };
+        let times =
+            self.result.contenders().into_iter().filter_map(|one| self.result.median(singles, one));
+        let each_ns =
+            self.result.median(singles, Contender::RocksdbCache).or(times.reduce(f64::max));
+        let each_ns =
+            each_ns.context("its rate comes from the row load-singles, so choose that too")?;
+        Ok(2.0 * each_ns * self.case.setup.entries as f64 / 1e9)
+    }
+
     fn start_empty(&self, contender: Contender, setup: Setup) -> Result<Worker> {
-        Worker::start(contender, setup, Folder::new(self.settings.dir)?)
+        Worker::start(
+            contender,
+            setup,
+            Folder::new(self.device.as_ref().map_or(self.settings.dir, LoopDevice::path))?,
+        )
     }
 
     /// Leaves exactly the contenders of `heat` running: loaded, checked and warm.

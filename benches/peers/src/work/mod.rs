@@ -5,6 +5,7 @@
 pub mod disk;
 pub mod load;
 pub mod mixed;
+pub mod overwrite;
 pub mod reads;
 pub mod threads;
 

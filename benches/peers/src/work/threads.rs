@@ -160,6 +160,22 @@ pub fn beside_writer(engine: &impl Engine, model: &Model, round: &Round) -> Resu
     Ok([sample, reads.percentiles(READS), writes.percentiles(WRITES)].concat())
 }
 
+/// One thread writes all the model's entries singly, evenly spread over the round's time. After a slow
+/// write it catches up as fast as it can.
+pub fn paced_writer(engine: &impl Engine, model: &Model, round: &Round) -> Result<Sample> {
+    let keys = model.keys(0..model.ids);
+    let mut latencies =
+        Latencies { operations: 0, nanoseconds: Vec::with_capacity(model.ids as usize) };
+    let (start, interval) = (Instant::now(), round.seconds / model.ids as f64);
+    for (key, value) in model.pairs(&keys, 0) {
+        while start.elapsed().as_secs_f64() < latencies.operations as f64 * interval {}
+        latencies.observe(1, || engine.put(key, value))?;
+    }
+    super::load::verify(engine, model)?;
+    let worst = latencies.nanoseconds.iter().max().map(|&worst| (Metric::WriteWorst, worst as f64));
+    Ok(latencies.percentiles(WRITES).into_iter().chain(worst).collect())
+}
+
 /// One or eight threads commit single entries. The time is per commit, over all of them.
 pub fn synced_writers(engine: &impl Engine, model: &Model, round: &Round) -> Result<Sample> {
     let (writers, per_second) = if round.row == Row::Synced8 { (8, 1e3) } else { (1, 4e3) };
