@@ -7,6 +7,9 @@ use std::ops::{
 /// A range of keys: `a..b`, `a..=b`, `a..`, `..b`, `..=b`, `..` or a pair of [`Bound`]s, of anything
 /// `AsRef<[u8]>`. Unlike [`RangeBounds`], it never needs a type annotation.
 ///
+/// Any other [`RangeBounds`], such as a generic one, is accepted by reference. `K` is then the type of
+/// its keys, and otherwise unused.
+///
 /// ```
 /// # let dir = tempfile::tempdir()?;
 /// # let keyspace = skipstone::Db::open(&dir)?.keyspace("k")?;
@@ -15,9 +18,14 @@ use std::ops::{
 /// for scan in [keyspace.range(b"a"..b"z"), keyspace.range(&low..=&high), keyspace.range(..)] {
 ///     assert_eq!(scan.count(), 1);
 /// }
+///
+/// fn count<K: AsRef<[u8]>>(keyspace: &skipstone::Keyspace, range: impl std::ops::RangeBounds<K>) -> usize {
+///     keyspace.range(&range).count()
+/// }
+/// assert_eq!(count::<String>(&keyspace, low..high), 1);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub trait KeyBounds {
+pub trait KeyBounds<K: ?Sized = ()> {
     /// The lower and the upper bound.
     fn key_bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>);
 }
@@ -40,6 +48,12 @@ key_bounds!(
     RangeToInclusive<K>,
     (Bound<K>, Bound<K>)
 );
+
+impl<'r, K: AsRef<[u8]> + ?Sized + 'r, R: RangeBounds<K> + ?Sized> KeyBounds<K> for &'r R {
+    fn key_bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>){
+        (R::start_bound(self).map(K::as_ref), R::end_bound(self).map(K::as_ref))
+    }
+}
 
 impl KeyBounds for RangeFull {
     fn key_bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {

@@ -68,7 +68,7 @@ impl KeyBuffer for InlineKey {
 
 impl<K: KeyBuffer> Bounds<K> {
     #[inline]
-    pub fn new(bounds: impl KeyBounds) -> Self {
+    pub fn new<B: ?Sized>(bounds: impl KeyBounds<B>) -> Self {
         let above = |key| {
             let mut above = K::copied(key);
             above.extend([0]);

@@ -26,6 +26,8 @@ pub mod inspect; // Reading a store's files without opening it.
 
 mod stats; // What a keyspace holds, and what its filters have saved.
 
+mod transaction; // Optimistic transactions.
+
 mod bulk; // Bulk loads, resharding, moving slots and checkpoints.
 
 mod engine; // Opening and recovery, the background threads, and closing.
@@ -72,7 +74,9 @@ pub use api::db::Db;
 pub use api::ingestion::{IngestProgress, Ingestion};
 pub use api::iter::Iter;
 pub use api::keyspace::Keyspace;
+pub use api::reads::Readable;
 pub use api::snapshot::Snapshot;
+pub use api::transaction::Transaction;
 pub use arguments::{KeyBounds, Pair};
 pub use bulk::reshard::ReshardReport;
 pub use bulk::slots::SlotReport;

@@ -29,8 +29,8 @@ use crate::write::ops::{Op, Ops};
 #[derive(Clone)]
 #[must_use = "a batch does nothing until it is committed"]
 pub struct Batch {
-    engine: Arc<Engine>,
-    ops: Ops,
+    pub(super) engine: Arc<Engine>,
+    pub(super) ops: Ops,
     /// The keyspaces written to, in order of ID.
     keyspaces: Vec<Arc<KeyspaceState>>,
     /// The keyspace that was last inserted into, and its default time to live.
@@ -84,7 +84,7 @@ impl Batch {
     }
 
     /// Adds a [`Keyspace::remove_range`].
-    pub fn remove_range(&mut self, keyspace: &Keyspace, range: impl KeyBounds) {
+    pub fn remove_range<K: ?Sized>(&mut self, keyspace: &Keyspace, range: impl KeyBounds<K>) {
         self.push(keyspace, &Op::DeleteRange(KeyRange::new(range)));
     }
 
@@ -152,6 +152,15 @@ impl Batch {
         self.keyspaces.clear();
         self.last_default_ttl = None;
         Ok(())
+    }
+
+    /// Gives the writes to `commit`, unless one of them was refused.
+    pub(super) fn commit_with(
+        &mut self,
+        commit: impl FnOnce(&mut Ops, &[Arc<KeyspaceState>], Durability) -> Result<()>,
+    ) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
+        commit(&mut self.ops, &self.keyspaces, self.durability)
     }
 }
 

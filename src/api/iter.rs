@@ -7,6 +7,7 @@ use skipstone_sstable::Direction;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::read::scan::{Query, Scan};
+use crate::transaction::scan::TransactionScan;
 use crate::value::{Key, Value};
 
 /// The entries of a key range in order, from either end, as they were when the scan was made.
@@ -33,9 +34,11 @@ pub struct Iter {
     query: Option<Query>,
     /// The forward and the backward scan, each begun when it is first asked.
     ends: [Option<Scan>; 2],
-    has_failed: bool,
-    /// Why the scan or a seek could not be made, until that has been returned.
-    refusal: Option<Box<Error>>,
+    /// In a transaction, this takes the place of the two fields above.
+    in_transaction: Option<Box<TransactionScan>>,
+    /// The error that has ended the scan, and whether it has been returned.
+    failure: Option<Box<Error>>,
+    has_returned_failure: bool,
     /// The end that `next` takes from, and the one that was last taken from.
     front: Direction,
     last_taken: Direction,
@@ -47,27 +50,44 @@ type Borrowed<'a> = Option<Result<(&'a [u8], &'a [u8])>>;
 impl Iter {
     #[inline]
     pub(super) fn new(engine: &Arc<Engine>, query: Result<Query>) -> Self {
-        let (query, refusal) =
+        let (query, failure) =
             query.map_or_else(|error| (None, Some(error.into())), |query| (Some(query), None));
         Self {
             query,
             ends: [None, None],
-            has_failed: false,
-            refusal,
+            in_transaction: None,
+            failure,
+            has_returned_failure: false,
             front: Direction::Forward,
             last_taken: Direction::Forward,
             _engine: engine.clone(),
         }
     }
 
+    pub(super) fn of_transaction(engine: &Arc<Engine>, scan: Result<TransactionScan>) -> Self {
+        match scan {
+            Ok(scan) => Self {
+                in_transaction: Some(scan.into()),
+                failure: None,
+                ..Self::new(engine, Err(Error::Closed))
+            },
+            Err(error) => Self::new(engine, Err(error)),
+        }
+    }
+
     /// As [`Iterator::next`], but lends the key and the value until the next call.
     pub fn next_ref(&mut self) -> Borrowed<'_> {
-        self.advance(self.front)
+        // With a constant direction, the usual case is quicker.
+        if self.front == Direction::Forward {
+            self.advance(Direction::Forward)
+        } else {
+            self.advance_either(self.front)
+        }
     }
 
     /// As [`DoubleEndedIterator::next_back`], but lends the key and the value until the next call.
     pub fn next_back_ref(&mut self) -> Borrowed<'_> {
-        self.advance(self.back())
+        self.advance_either(self.back())
     }
 
     /// Makes the next entry the first whose key is at or above `key`, or after [`Iter::rev`] at or
@@ -89,11 +109,14 @@ impl Iter {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn seek(&mut self, key: impl AsRef<[u8]>) {
-        let Some(query) = self.query.as_ref().filter(|_| !self.has_failed) else { return };
-        let scan = &mut self.ends[usize::from(self.front == Direction::Backward)];
-        if let Err(error) = Scan::seek(scan, query, self.front, key.as_ref()) {
-            (self.has_failed, self.refusal) = (true, Some(error.into()));
-        }
+        let (key, end) =
+            (key.as_ref(), &mut self.ends[usize::from(self.front == Direction::Backward)]);
+        let sought = match (&self.query, &mut self.in_transaction) {
+            _ if self.failure.is_some() => return,
+            (Some(query), _) => Scan::seek(end, query, self.front, key),
+            (None, scan) => scan.as_mut().map_or(Ok(()), |scan| scan.seek(self.front, key)),
+        };
+        self.failure = sought.err().map(Box::new);
     }
 
     /// The same scan from its other end. Unlike [`Iterator::rev`], which it stands in for, it keeps
@@ -104,8 +127,11 @@ impl Iter {
 
     /// When the entry that was returned last expires, in milliseconds since the Unix epoch, if it does.
     pub fn expires_ms(&self) -> Option<u64> {
+        if let Some(scan) = &self.in_transaction {
+            return scan.expires_ms();
+        }
         let scan = self.ends[usize::from(self.last_taken == Direction::Backward)].as_ref()?;
-        scan.current(self.query.as_ref().filter(|_| !self.has_failed)?)?.1.kind.expires_ms()
+        scan.current(self.query.as_ref().filter(|_| self.failure.is_none())?)?.1.kind.expires_ms()
     }
 
     /// How many entries are left, or the error that the scan meets. [`Iterator::count`] panics with
@@ -115,17 +141,18 @@ impl Iter {
         while self.next_ref().transpose()?.is_some() {
             count += 1;
         }
-        Ok(count)
+        // An adapter such as `skip` may have swallowed the error.
+        self.failure.map_or(Ok(count), |error| Err(*error))
     }
 
     /// The entry after the next `n`. An error on the way is returned, and not skipped like an entry.
     fn take_nth(&mut self, n: usize, direction: Direction) -> Option<Result<(Key, Value)>> {
         for _ in 0..n {
-            if let Err(error) = self.advance(direction)? {
+            if let Err(error) = self.advance_either(direction)? {
                 return Some(Err(error));
             }
         }
-        copied(self.advance(direction))
+        copied(self.advance_either(direction))
     }
 
     #[inline]
@@ -133,10 +160,20 @@ impl Iter {
         if self.front == Direction::Forward { Direction::Backward } else { Direction::Forward }
     }
 
+    #[inline(never)]
+    fn advance_either(&mut self, direction: Direction) -> Borrowed<'_> {
+        self.advance(direction)
+    }
+
     #[inline(always)]
     fn advance(&mut self, direction: Direction) -> Borrowed<'_> {
-        let Some(query) = self.query.as_ref().filter(|_| !self.has_failed) else {
-            return self.refusal.take().map(|error| Err(*error));
+        let Some(query) = self.query.as_ref().filter(|_| self.failure.is_none()) else {
+            return advance_without_query(
+                &mut self.in_transaction,
+                &mut self.failure,
+                &mut self.has_returned_failure,
+                direction,
+            );
         };
         let [front, back] = &mut self.ends;
         let (this, other) =
@@ -150,7 +187,7 @@ impl Iter {
             Ok(true) => {}
             Ok(false) => return None,
             Err(error) => {
-                self.has_failed = true;
+                (self.failure, self.has_returned_failure) = (Some(error.clone().into()), true);
                 return Some(Err(error));
             }
         }
@@ -163,6 +200,24 @@ impl Iter {
         }
         scan.current_pair(query).map(Ok)
     }
+}
+
+/// Advances a transaction's scan, or returns once the error that has ended any scan.
+#[inline(never)]
+fn advance_without_query<'a>(
+    scan: &'a mut Option<Box<TransactionScan>>,
+    failure: &mut Option<Box<Error>>,
+    has_returned_failure: &mut bool,
+    direction: Direction,
+) -> Borrowed<'a> {
+    if let Some(scan) = scan.as_mut().filter(|_| failure.is_none()) {
+        match scan.advance(direction) {
+            Ok(entry) => return entry.map(Ok),
+            Err(error) => *failure = Some(error.into()),
+        }
+    }
+    let is_news = !std::mem::replace(has_returned_failure, true);
+    failure.as_deref().filter(|_| is_news).cloned().map(Err)
 }
 
 #[inline]

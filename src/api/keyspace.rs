@@ -93,7 +93,7 @@ impl Keyspace {
     /// println!("{explanation}");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn explain_range(&self, range: impl KeyBounds) -> Result<RangeExplanation> {
+    pub fn explain_range<K: ?Sized>(&self, range: impl KeyBounds<K>) -> Result<RangeExplanation> {
         self.read(|reader| Query::new(reader, ScanRange::new(range)).explain())
     }
 
@@ -149,7 +149,7 @@ impl Keyspace {
     /// assert_eq!(events.iter().count(), 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn remove_range(&self, range: impl KeyBounds) -> Result<()> {
+    pub fn remove_range<K: ?Sized>(&self, range: impl KeyBounds<K>) -> Result<()> {
         self.write(&Op::DeleteRange(KeyRange::new(range)))
     }
 

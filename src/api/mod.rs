@@ -5,12 +5,13 @@ pub(crate) mod db;
 pub(crate) mod keyspace;
 
 pub(crate) mod iter;
-mod reads;
+pub(crate) mod reads;
 pub(crate) mod snapshot;
 
 pub(crate) mod batch;
 mod conditional;
 pub(crate) mod ingestion;
 mod sharding;
+pub(crate) mod transaction;
 
 pub(crate) mod stats;

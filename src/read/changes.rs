@@ -51,7 +51,6 @@ impl Reader<'_> {
     }
 
     /// The same for all the keys of `ranges`, which are in order and don't overlap.
-    #[expect(dead_code, reason = "transactions will call it")]
     pub fn was_any_written_since(&self, ranges: &[KeyRange], seq: u64) -> Result<bool> {
         let first_reaching =
             |key: &[u8]| ranges.get(ranges.partition_point(|range| !range.ends_after(key)));

@@ -1,7 +1,5 @@
 //! The lookup of one key.
 
-use std::time::Duration;
-
 use skipstone_filter::hash;
 use skipstone_sstable::{Entry, Leaf};
 use smallvec::SmallVec;
@@ -12,7 +10,6 @@ use crate::counters::PartitionCounts;
 use crate::error::Result;
 use crate::skip::candidates::Candidate;
 use crate::skip::prefetch::Prefetched;
-use crate::value::Value;
 
 impl Reader<'_> {
     /// Looks `key` up in its `partition`, from the newest data to the oldest. `take` turns the
@@ -75,24 +72,6 @@ impl Reader<'_> {
         let counts = partition.counts.mine();
         counts.lookups.add(1);
         Ok(self.lookup(partition, counts, key, counts, take)?.found())
-    }
-}
-
-/// These are not generic, so that they are compiled once, here, with everything inlined into them.
-impl Reader<'_> {
-    pub fn get_value(&self, key: &[u8]) -> Result<Option<Value>> {
-        self.get(key, |hit| Value::from(hit.value))
-    }
-
-    pub fn contains_key(&self, key: &[u8]) -> Result<bool> {
-        Ok(self.get(key, |_| ())?.is_some())
-    }
-
-    pub fn ttl(&self, key: &[u8]) -> Result<Option<Duration>> {
-        let now_ms = self.time.now_ms();
-        let reader = Reader { time: super::Time::Fixed(now_ms), ..*self };
-        let expiry = reader.get(key, |hit| hit.expires_ms)?.flatten();
-        Ok(expiry.map(|expiry| Duration::from_millis(expiry - now_ms)))
     }
 }
 

@@ -5,8 +5,10 @@
 //! [seeks] into them all at once, and [merges](merge) them into one stream in key order.
 
 mod changes;
+mod count;
 mod explain;
 mod get;
+pub(crate) mod lookups;
 mod multi_get;
 
 pub(crate) mod input;

@@ -15,7 +15,6 @@ use super::{Hit, Reader, Time};
 use crate::counters::PartitionCounts;
 use crate::error::Result;
 use crate::skip::candidates::Candidate;
-use crate::value::Value;
 
 /// Enough keys to hide a cache miss, and few enough that what is fetched stays in the nearest cache.
 const WARM_GROUP_KEYS: usize = 64;
@@ -46,19 +45,6 @@ struct Pending<'a> {
 }
 
 impl Reader<'_> {
-    pub fn multi_get<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<Option<Value>>> {
-        let mut values = Vec::new();
-        values.resize_with(keys.len(), || None);
-        self.for_each_hit(keys, |place, hit| Value::copy_into(&mut values[place], hit.value))?;
-        Ok(values)
-    }
-
-    pub fn multi_contains<K: AsRef<[u8]>>(&self, keys: &[K]) -> Result<Vec<bool>> {
-        let mut answers = vec![false; keys.len()];
-        self.for_each_hit(keys, |place, _| answers[place] = true)?;
-        Ok(answers)
-    }
-
     /// What `take` makes of each key's value.
     pub fn multi_get_with<T>(
         &self,
@@ -76,7 +62,7 @@ impl Reader<'_> {
 
     /// Calls `found` with the place and the value of each key that has one, in any order. Expiry is
     /// judged by one time for them all.
-    fn for_each_hit<K: AsRef<[u8]>>(
+    pub fn for_each_hit<K: AsRef<[u8]>>(
         &self,
         keys: &[K],
         mut found: impl FnMut(usize, Hit),

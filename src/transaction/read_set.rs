@@ -20,8 +20,9 @@ impl ReadSet {
         self.keys.insert(key.into());
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.keys.is_empty() && self.ranges.is_empty()
+    /// Whether checking it against the memtables takes only a moment.
+    pub fn is_small(&self) -> bool {
+        self.keys.len() <= 16 && self.ranges.is_empty()
     }
 
     /// Whether `reader` sees a write after `seq` to anything in the set.
@@ -36,7 +37,8 @@ impl ReadSet {
 
     /// The ranges in order, with those that overlap made one.
     fn joined_ranges(&self) -> Vec<KeyRange> {
-        let mut ranges: Vec<_> = self.ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
+        let mut ranges: Vec<_> =
+            self.ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
         ranges.sort_by(|a, b| a.low.cmp(&b.low));
         ranges.dedup_by(|next, joined| {
             let overlaps = joined.ends_after(&next.low);

@@ -100,6 +100,18 @@ impl Writer {
         )
     }
 
+    /// Returns once all writes so far are visible.
+    pub fn wait_until_visible(&self) -> Result<()> {
+        let logged_seq = self.store.sequences.logged();
+        // A buffered write is made visible before the lock is given up.
+        drop(self.lock_unchecked());
+        if self.store.sequences.visible() < logged_seq {
+            self.sync_through(logged_seq)
+        } else {
+            Ok(())
+        }
+    }
+
     /// When a key that is written now without a time to live of its own expires.
     #[inline]
     pub fn default_expiry_ms(&self, keyspace: &KeyspaceState) -> Result<Option<u64>> {

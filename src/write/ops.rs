@@ -157,6 +157,7 @@ impl Ops {
         limits::check("a batch", cost_bytes, MAX_BATCH_BYTES)?;
         let out = &mut self.record;
         if out.is_empty() {
+            out.reserve(256);
             out.extend_from_slice(&[0; RECORD_HEADER_BYTES]);
         }
         match op {
@@ -183,7 +184,18 @@ impl Ops {
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (u32, Op<'_>)> + Clone {
-        decode(self.record.get(RECORD_HEADER_BYTES..).unwrap_or_default()).map_while(|op| op)
+        self.iter_from(0)
+    }
+
+    /// The operations that were added since [`Ops::encoded_bytes`] was `start`.
+    #[inline]
+    pub fn iter_from(&self, start: usize) -> impl Iterator<Item = (u32, Op<'_>)> + Clone {
+        decode(self.record.get(RECORD_HEADER_BYTES + start..).unwrap_or_default())
+            .map_while(|op| op)
+    }
+
+    pub fn encoded_bytes(&self) -> usize {
+        self.record.len().saturating_sub(RECORD_HEADER_BYTES)
     }
 
     /// The log record, with its header still to be filled in.

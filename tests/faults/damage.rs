@@ -239,6 +239,7 @@ fn a_scan_into_a_damaged_middle_block_fails_from_either_end_and_other_keys_are_r
             scan(&keyspace).nth(1500).unwrap().is_err()
                 && scan(&keyspace).nth_back(1500).unwrap().is_err()
         );
+        assert!(catch_unwind(AssertUnwindSafe(|| scan(&keyspace).skip(1500).count())).is_err());
         let panic = catch_unwind(AssertUnwindSafe(|| scan(&keyspace).count())).unwrap_err();
         assert!(panic.downcast_ref::<String>().unwrap().contains("is damaged"));
     }
