@@ -50,7 +50,7 @@ key_bounds!(
 );
 
 impl<'r, K: AsRef<[u8]> + ?Sized + 'r, R: RangeBounds<K> + ?Sized> KeyBounds<K> for &'r R {
-    fn key_bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>){
+    fn key_bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
         (R::start_bound(self).map(K::as_ref), R::end_bound(self).map(K::as_ref))
     }
 }

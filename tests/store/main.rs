@@ -20,5 +20,7 @@ mod read_only;
 mod reclaim;
 mod scans;
 mod seeks;
+mod serializable;
 mod sharding;
+mod transactions;
 mod upkeep;

@@ -15,6 +15,7 @@ mod report;
 mod results;
 mod runner;
 mod stores;
+mod transfers;
 mod work;
 mod worker;
 
@@ -93,6 +94,9 @@ struct Arguments {
     /// Measure nothing: make the table and the chart again from this directory's results.json
     #[arg(long, value_name = "DIR", exclusive = true)]
     render: Option<PathBuf>,
+    /// Measure transactions, and not the cases. It takes --entries, --rounds, --round-ms, --smoke and --dir
+    #[arg(long, conflicts_with_all = ["case", "engines", "rows", "out"])]
+    transactions: bool,
     /// List the chosen cases with their engines and rows, and stop
     #[arg(long)]
     list: bool,
@@ -171,6 +175,23 @@ impl Arguments {
         Ok(cases)
     }
 
+    fn measure_transactions(&self) -> Result<()> {
+        ensure!(self.smoke || !cfg!(debug_assertions), "build with --release to measure");
+        let size = match self.smoke {
+            true => transfers::Size {
+                accounts: MIN_ENTRIES,
+                rounds: 1,
+                round: std::time::Duration::ZERO,
+            },
+            false => transfers::Size {
+                accounts: self.entries.unwrap_or(1_000_000),
+                rounds: self.rounds.map_or(7, usize::from),
+                round: std::time::Duration::from_millis(self.round_ms.into()),
+            },
+        };
+        transfers::run(&self.dir.clone().unwrap_or_else(std::env::temp_dir), &size)
+    }
+
     fn measure(&self, cases: &[Case]) -> Result<()> {
         ensure!(self.smoke || !cfg!(debug_assertions), "build with --release to measure");
         // Trouble with the output directory should show before the measuring, not after it.
@@ -226,6 +247,9 @@ fn main() -> Result<()> {
         let results = report::load(dir)?;
         write!(stdout(), "{}", report::table::document(&results))?;
         return report::save(dir, &results);
+    }
+    if arguments.transactions {
+        return arguments.measure_transactions();
     }
     let cases = arguments.cases()?;
     if !arguments.list {

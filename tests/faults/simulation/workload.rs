@@ -30,8 +30,13 @@ impl Simulation {
         Self::checkpoint,
         Self::move_slots,
     ];
-    const OTHER_CALLS: [fn(&mut Self); 4] =
-        [|this| this.keep(Db::sync), Self::insert_if_absent, Self::drop_keyspace, Self::reopen];
+    const OTHER_CALLS: [fn(&mut Self); 5] = [
+        |this| this.keep(Db::sync),
+        Self::insert_if_absent,
+        Self::transact,
+        Self::drop_keyspace,
+        Self::reopen,
+    ];
     const MISHAPS: [fn(&mut Self); 6] = [
         Self::swap_directories,
         Self::step_clock_forward,
@@ -138,6 +143,28 @@ impl Simulation {
             }
             batch.set_durability(if is_synced { Durability::Synced } else { Durability::Buffered });
             batch.commit()
+        });
+    }
+
+    /// Moves a range of keys to the other keyspace, in a transaction that finds them by a scan.
+    fn transact(&mut self) {
+        let (mut next, low, [from, to]) = (self.latest(), self.key(), KEYSPACES);
+        // The model does not know whether a value that has lapsed is there.
+        let is_moved = |key: &str| *low <= *key && !may_expire(key);
+        let moved = next.take(from, is_moved);
+        moved.iter().for_each(|(key, value)| next.insert(to, key, value));
+        self.step(next, !moved.is_empty(), |db| {
+            let (from, to) = (db.existing_keyspace(from)?, db.existing_keyspace(to)?);
+            db.transact(|tx| {
+                for entry in tx.range(&from, &low..) {
+                    let (key, value) = entry?;
+                    if is_moved(&crate::support::text(&key)) {
+                        tx.remove(&from, &key);
+                        tx.insert(&to, key, value);
+                    }
+                }
+                Ok(())
+            })
         });
     }
 

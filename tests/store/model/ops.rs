@@ -22,6 +22,11 @@ pub enum Op {
     /// Pushes the pairs to an ingestion, makes an ordinary write, and then ends the ingestion.
     Ingest(Space, Vec<(Key, Value)>, Write, IngestEnd),
 
+    /// Replaces the key's value with `update`, or with `None` removes it.
+    Update(Space, Key, Option<Value>),
+    /// Takes these steps in a transaction, and commits it.
+    Transaction(Vec<(Space, TransactionStep)>),
+
     Read(Space, At, Read),
     TakeSnapshot,
     /// Counts as [`At::Snapshot`] does.
@@ -45,6 +50,14 @@ pub enum Op {
     MoveSlots(Space, u16, u16),
 }
 
+#[derive(Clone, Debug)]
+pub enum TransactionStep {
+    Read(Read),
+    Write(Write),
+    /// Something that happens outside the transaction while it is open.
+    Meanwhile(Box<Op>),
+}
+
 /// A write that can stand alone or be part of a batch.
 #[derive(Clone, Debug)]
 pub enum Write {
@@ -58,6 +71,8 @@ pub enum Write {
 
 #[derive(Clone, Debug)]
 pub enum Read {
+    /// Also checks `is_empty`.
+    Len,
     /// Also checks `contains_key`, `ttl` and `explain`.
     Get(Key),
     /// Also checks `multi_contains`.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::time::Duration;
 
-use super::ops::{Key, Space, Value, Write};
+use super::ops::{Key, Read, Space, Value, Write};
 
 pub type Pairs = Vec<(Key, Vec<u8>)>;
 
@@ -45,6 +45,18 @@ impl Model {
             .filter(|(key, entry)| self.is_live(entry) && is_wanted(key))
             .map(|(key, entry)| (key.clone(), entry.value.bytes()))
             .collect()
+    }
+
+    /// The entries that `read` depends on. For a walk, which may stop early, there may be none.
+    pub fn read_by(&self, space: Space, read: &Read) -> Pairs {
+        self.scan(space, |key| match read {
+            Read::Len => true,
+            Read::Get(wanted) => key == wanted,
+            Read::MultiGet(wanted) => wanted.contains(key),
+            Read::Range(bounds, _) => bounds.contains(key),
+            Read::Prefix(prefix, _) => key.0.starts_with(&prefix.0),
+            Read::Walk(..) => false,
+        })
     }
 
     pub fn insert(&mut self, space: Space, key: &Key, value: Value, expires_ms: Option<u64>) {

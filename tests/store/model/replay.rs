@@ -6,15 +6,31 @@ use std::time::Duration;
 
 use skipstone::fs::{Call, MemoryFs};
 use skipstone::{Builder, Clock, Db, Iter, Keyspace, KeyspaceOptions, ManualClock, Outcome};
-use skipstone::{Routing, Snapshot};
+use skipstone::{Error, Routing, Snapshot, Transaction};
 
 use super::diff::{Checked, same, same_answers, same_scan, same_walk};
 use super::ops::{At, Background, Expect, IngestEnd, Key, Op, Open, Order, Read, Setup};
-use super::ops::{Bounds, Space, Value, Write};
+use super::ops::{Bounds, Space, TransactionStep, Value, Write};
 use super::reference::{Model, Pairs};
 use crate::support::{builder, count_table_calls};
 
 const MOST_SNAPSHOTS: usize = 4;
+
+/// Adds a write to a batch or a transaction.
+macro_rules! add_write {
+    ($to:ident, $keyspace:expr, $write:expr) => {
+        match $write {
+            Write::Insert(key, value) => $to.insert($keyspace, key, value.bytes()),
+            Write::InsertWithTtlMs(key, value, ms) => {
+                $to.insert_with_ttl($keyspace, key, value.bytes(), Duration::from_millis(*ms))
+            }
+            Write::Remove(key) => $to.remove($keyspace, key),
+            Write::RemovePrefix(prefix) => $to.remove_prefix($keyspace, prefix),
+            Write::RemoveRange(bounds) => $to.remove_range($keyspace, bounds.clone()),
+            Write::Clear => $to.remove_range($keyspace, ..),
+        }
+    };
+}
 
 pub struct Failure {
     /// How many operations passed. If all did, the failure is in the checks that end every case.
@@ -47,6 +63,13 @@ pub fn run(setup: &Setup, ops: &[Op]) -> Result<(), Failure> {
         }
     };
     Err(Failure { passed, message })
+}
+
+/// What a read is made on.
+enum Source<'a> {
+    Keyspace,
+    Snapshot(&'a Snapshot),
+    Transaction(&'a Transaction),
 }
 
 struct Replay {
@@ -153,6 +176,9 @@ impl Replay {
                 self.ingest(space, pairs, write, end)?
             }
 
+            Op::Update(space, ref key, new) => self.update(space, key, new)?,
+            Op::Transaction(ref steps) => self.transact(steps)?,
+
             Op::Read(space, at, ref read) => self.read(space, at, read)?,
             Op::TakeSnapshot => {
                 if self.snapshots.len() < MOST_SNAPSHOTS {
@@ -213,18 +239,67 @@ impl Replay {
         for (space, write) in writes {
             self.model.write(*space, write);
             let keyspace = self.keyspace(*space);
-            match write {
-                Write::Insert(key, value) => batch.insert(keyspace, key, value.bytes()),
-                Write::InsertWithTtlMs(key, value, ms) => {
-                    batch.insert_with_ttl(keyspace, key, value.bytes(), Duration::from_millis(*ms))
-                }
-                Write::Remove(key) => batch.remove(keyspace, key),
-                Write::RemovePrefix(prefix) => batch.remove_prefix(keyspace, prefix),
-                Write::RemoveRange(bounds) => batch.remove_range(keyspace, bounds.clone()),
-                Write::Clear => batch.remove_range(keyspace, ..),
-            }
+            add_write!(batch, keyspace, write);
         }
         Ok(batch.commit()?)
+    }
+
+    fn update(&mut self, space: Space, key: &Key, new: Option<Value>) -> Checked {
+        let (mut seen, held) = (None, self.model.get(space, key));
+        self.keyspace(space).update(key, |old| {
+            seen = old.map(Vec::from);
+            new.map(Value::bytes)
+        })?;
+        self.model.compare_and_swap(space, key, held.as_deref(), new);
+        same_answers("update", [key], &[seen], &[held])
+    }
+
+    /// A commit may succeed only if the transaction would have read the same at that moment, and may
+    /// fail only if a keyspace that it read was written to.
+    fn transact(&mut self, steps: &[(Space, TransactionStep)]) -> Checked {
+        let (mut tx, mut seen, mut reads) = (self.db.transaction(), self.model.clone(), Vec::new());
+        let (mut was_read, mut was_written) = ([false; 2], [false; 2]);
+        for (space, step) in steps {
+            match step {
+                TransactionStep::Read(read) => {
+                    self.check_read(Source::Transaction(&tx), &seen, *space, read)?;
+                    reads.push(seen.read_by(*space, read));
+                    was_read[*space as usize] = true;
+                }
+                TransactionStep::Write(write) => {
+                    seen.write(*space, write);
+                    add_write!(tx, self.keyspace(*space), write);
+                }
+                TransactionStep::Meanwhile(op) => {
+                    self.apply(op)?;
+                    if let Op::Write(space, _) = **op {
+                        was_written[space as usize] = true;
+                    }
+                }
+            }
+        }
+        let is_read_only = tx.size_bytes() == 0;
+        match tx.commit() {
+            Err(Error::Conflict(_))
+                if !is_read_only && (0..2).any(|at| was_read[at] && was_written[at]) =>
+            {
+                return Ok(());
+            }
+            committed => committed?,
+        }
+        let mut reads = reads.into_iter();
+        for (space, step) in steps.iter().filter(|_| !is_read_only) {
+            match step {
+                TransactionStep::Read(read) => same(
+                    "a read that was committed",
+                    reads.next(),
+                    Some(self.model.read_by(*space, read)),
+                )?,
+                TransactionStep::Write(write) => self.model.write(*space, write),
+                TransactionStep::Meanwhile(_) => {}
+            }
+        }
+        Ok(())
     }
 
     fn insert_if_absent(&mut self, space: Space, pairs: &[(Key, Value)]) -> Checked {
@@ -330,19 +405,35 @@ impl Replay {
             At::Latest => None,
             At::Snapshot(number) => number.checked_rem(self.snapshots.len()),
         };
-        let snapshot = index.map(|index| &self.snapshots[index].0);
-        let model = index.map_or(&self.model, |index| &self.snapshots[index].1);
+        match index.map(|index| &self.snapshots[index]) {
+            Some((snapshot, model)) => {
+                self.check_read(Source::Snapshot(snapshot), model, space, read)
+            }
+            None => self.check_read(Source::Keyspace, &self.model, space, read),
+        }
+    }
+
+    fn check_read(&self, source: Source, model: &Model, space: Space, read: &Read) -> Checked {
         let keyspace = self.keyspace(space);
-        // Calls a method that keyspaces and snapshots both have.
+        // Calls a method that all three sources have.
         macro_rules! store {
-            ($method:ident($argument:expr)) => {
-                match snapshot {
-                    Some(snapshot) => snapshot.$method(keyspace, $argument),
-                    None => keyspace.$method($argument),
+            ($method:ident($($argument:expr)?)) => {
+                match source {
+                    Source::Keyspace => keyspace.$method($($argument)?),
+                    Source::Snapshot(snapshot) => snapshot.$method(keyspace, $($argument)?),
+                    Source::Transaction(tx) => tx.$method(keyspace, $($argument)?),
                 }
             };
         }
         match read {
+            Read::Len => {
+                let expected = model.scan(space, |_| true).len() as u64;
+                same(
+                    "len and is_empty",
+                    (store!(len())?, store!(is_empty())?),
+                    (expected, expected == 0),
+                )
+            }
             Read::Get(key) => {
                 let expected = model.get(space, key);
                 let is_present = expected.is_some();

@@ -11,7 +11,7 @@ use skipstone::shard::Pin;
 use skipstone::{Compression, PrefixRule, ReadMode, Routing};
 
 use super::ops::{At, Bounds, Expect, IngestEnd, Key, Op, Open, Order, Read, Space, Value, Write};
-use super::ops::{RangeFilterBits, Step};
+use super::ops::{RangeFilterBits, Step, TransactionStep};
 use crate::support::policies;
 
 /// Which keys the routing accepts.
@@ -37,6 +37,13 @@ pub fn op(keys: Keys, options: Options) -> BoxedStrategy<Op> {
         (60, (space(), pairs(keys, 20)).prop_map(|(s, new)| Op::InsertIfAbsent(s, new)).boxed()),
         (60, compare_and_swap(keys).boxed()),
         (30, change_expiry(keys).boxed()),
+        (
+            15,
+            (space(), key(keys), option::of(value()))
+                .prop_map(|(s, key, new)| Op::Update(s, key, new))
+                .boxed(),
+        ),
+        (25, vec((space(), transaction_step(keys)), 1..14).prop_map(Op::Transaction).boxed()),
         (8, pop(keys).boxed()),
         (20, (0..30u64).prop_map(Op::AdvanceClockMs).boxed()),
         (10, Just(Op::TakeSnapshot).boxed()),
@@ -100,13 +107,28 @@ fn write(keys: Keys, single_key_factor: u32) -> impl Strategy<Value = Write> {
 }
 
 fn read(keys: Keys) -> impl Strategy<Value = Read> {
-    prop_oneof![
+    let common = prop_oneof![
         key(keys).prop_map(Read::Get),
         vec(key(keys), 1..80).prop_map(Read::MultiGet),
         (bounds(keys), order()).prop_map(|(bounds, order)| Read::Range(bounds, order)),
         (prefix(keys), order()).prop_map(|(prefix, order)| Read::Prefix(prefix, order)),
         (bounds(keys), any::<bool>(), vec(step(keys), 1..30))
             .prop_map(|(bounds, is_reversed, steps)| Read::Walk(bounds, is_reversed, steps)),
+    ];
+    prop_oneof![20 => common, 1 => Just(Read::Len)]
+}
+
+fn transaction_step(keys: Keys) -> impl Strategy<Value = TransactionStep> {
+    let meanwhile = prop_oneof![
+        10 => (space(), write(keys, 1)).prop_map(|(s, write)| Op::Write(s, write)),
+        2 => space().prop_map(Op::Flush),
+        1 => space().prop_map(Op::Compact),
+    ];
+    prop_oneof![
+        6 => read(keys).prop_map(TransactionStep::Read),
+        4 => write(keys, 1).prop_map(TransactionStep::Write),
+        1 => bounds(keys).prop_map(|bounds| TransactionStep::Write(Write::RemoveRange(bounds))),
+        2 => meanwhile.prop_map(|op| TransactionStep::Meanwhile(op.into())),
     ]
 }
 

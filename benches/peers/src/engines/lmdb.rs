@@ -16,15 +16,16 @@ use crate::plan::{Contender, Setup};
 /// An open LMDB environment.
 pub struct Lmdb {
     /// It lives no longer than `env`, whatever its type says.
-    table: Database<'static, Bytes, Bytes>,
-    env: Env,
+    pub table: Database<'static, Bytes, Bytes>,
+    pub env: Env,
 }
 
 impl Engine for Lmdb {
     fn open(dir: &Path, _: Contender, setup: &Setup) -> Result<Self> {
         let mut options = EnvOpenOptions::new();
         options.map_size((setup.ample_bytes() * 4).next_power_of_two());
-        let mut flags = EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP;
+        let mut flags = EnvFlags::empty();
+        flags.set(EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP, !setup.synced);
         flags.set(EnvFlags::NO_READ_AHEAD, setup.cold);
         // SAFETY: only this process opens the directory, and only once. These flags risk the data
         // if the machine fails, and the data can be loaded again.

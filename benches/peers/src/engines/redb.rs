@@ -11,10 +11,10 @@ use super::{Engine, Pair, Reader};
 use crate::plan::{Contender, Setup};
 
 type Bytes = &'static [u8];
-const TABLE: TableDefinition<Bytes, Bytes> = TableDefinition::new("bench");
+pub const TABLE: TableDefinition<Bytes, Bytes> = TableDefinition::new("bench");
 
 /// An open redb database.
-pub struct Redb(Database);
+pub struct Redb(pub Database);
 
 impl Redb {
     fn commit(&self, change: impl FnOnce(&mut Table<Bytes, Bytes>) -> redb::Result) -> Result<()> {

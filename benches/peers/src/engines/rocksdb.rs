@@ -26,7 +26,7 @@ pub struct Rocksdb {
     async_io: bool,
 }
 
-fn options(contender: Contender, setup: &Setup) -> Result<Options> {
+pub fn options(contender: Contender, setup: &Setup) -> Result<Options> {
     let mut table = BlockBasedOptions::default();
     table.set_bloom_filter(10.0, false);
     table.set_block_cache(&Cache::new_hyper_clock_cache(setup.cache_bytes(), 0));
@@ -74,7 +74,7 @@ fn read_options(async_io: bool) -> ReadOptions {
 }
 
 /// Turns the performance counters off. The setting belongs to the calling thread.
-fn stop_counting() {
+pub fn stop_counting() {
     set_perf_stats(PerfStatsLevel::Disable);
 }
 
