@@ -80,6 +80,12 @@ impl Run {
         Self { number, tables: tables.into(), counts: Arc::default() }
     }
 
+    /// Adds any `tables` to `runs` as the newest, under `number` or else the next that is free.
+    pub fn push(runs: &mut Vec<Self>, number: u64, tables: Vec<StoredTable>) {
+        let number = runs.last().map_or(number, |last| number.max(last.number + 1));
+        runs.extend((!tables.is_empty()).then(|| Self::new(number, tables)));
+    }
+
     /// Puts `tables` in key order, and returns whether they can be a run.
     pub fn sort(tables: &mut [StoredTable]) -> bool {
         tables.sort_by(|a, b| a.min_key().cmp(b.min_key()));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Catalog;
 use super::layout::Layout;
-use crate::manifest::{Change, Counters, Edit, Extent, KeyspaceSettings, TableEntry};
+use crate::manifest::{Change, Counters, Edit, KeyspaceSettings, TableEntry};
 use crate::run::StoredTable;
 
 impl Catalog {
@@ -48,14 +48,15 @@ fn changes_from(old: Option<&Layout>, new: &Layout) -> Vec<Change> {
     for (number, (place, stored)) in unshared_tables(new, old) {
         if old_tables.remove(&number).is_none_or(|(old_place, _)| old_place != place) {
             let StoredTable { base_seq, applied_seq, .. } = *stored;
-            let (file, (partition, run), extent) = (stored.file.id, place, Some(extent(stored)));
+            let (file, (partition, run), outline) =
+                (stored.file.id, place, Some(stored.table.outline()));
             changes.push(Change::PutTable(TableEntry {
                 file,
                 partition,
                 run,
                 base_seq,
                 applied_seq,
-                extent,
+                outline,
             }));
         }
     }
@@ -86,12 +87,4 @@ fn unshared_tables<'a>(
         }
     }
     tables
-}
-
-pub(super) fn extent(table: &StoredTable) -> Extent {
-    Extent {
-        file_bytes: table.file_bytes(),
-        min_key: table.min_key().into(),
-        max_key: table.max_key().into(),
-    }
 }

@@ -19,6 +19,8 @@ pub(crate) mod view;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use skipstone_sstable::Outline;
+
 use self::layout::Layout;
 use self::partition::Partition;
 use crate::error::{Error, Result};
@@ -41,12 +43,15 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    /// Opens the tables that `manifest` lists.
+    /// Opens the tables that `manifest` lists. One that is damaged or missing gets an
+    /// [unreadable](skipstone_sstable::Table::unreadable) stand-in, so only the reads that need it fail.
     pub fn open(manifest: &Manifest, tables: &mut OpenTables) -> Result<Self> {
         tables.keep_only_listed(manifest);
-        let open_keyspace = |(&id, entry)| Ok((id, Arc::new(tables.open_keyspace(entry)?)));
+        let flushed_seq = manifest.counters.flushed_seq;
+        let open_keyspace =
+            |(&id, entry)| Ok((id, Arc::new(tables.open_keyspace(entry, flushed_seq)?)));
         Ok(Self {
-            flushed_seq: manifest.counters.flushed_seq,
+            flushed_seq,
             next_keyspace_id: manifest.counters.next_keyspace_id,
             logs: manifest.logs.clone(),
             keyspaces: manifest.keyspaces.iter().map(open_keyspace).collect::<Result<_>>()?,
@@ -55,6 +60,11 @@ impl Catalog {
 
     pub fn tables(&self) -> impl Iterator<Item = &StoredTable> {
         self.keyspaces.values().flat_map(|layout| layout.tables())
+    }
+
+    /// The tables that could not be opened.
+    pub fn unreadable_tables(&self) -> impl Iterator<Item = &StoredTable> {
+        self.tables().filter(|stored| stored.table.is_unreadable())
     }
 }
 
@@ -67,9 +77,10 @@ pub(crate) struct OpenTables {
 }
 
 impl OpenTables {
-    /// Starts with the tables of `known`.
+    /// Starts with the tables of `known` that are open.
     pub fn new(files: &Arc<TableFiles>, known: &Catalog) -> Self {
-        let open = known.tables().map(|table| (table.file.id.id, table.clone())).collect();
+        let open = known.tables().filter(|stored| !stored.table.is_unreadable());
+        let open = open.map(|table| (table.file.id.id, table.clone())).collect();
         Self { files: files.clone(), open }
     }
 
@@ -84,33 +95,47 @@ impl OpenTables {
         }
         let file = self.files.file(entry.file, true);
         let table = Arc::new(file.open()?);
+        if entry.known_outline().is_some_and(|listed| *listed != table.outline()) {
+            let what = "its size or keys are not those in the manifest";
+            return Err(Error::damaged(&file.path(), 0, what));
+        }
         let stored =
             StoredTable { table, file, base_seq: entry.base_seq, applied_seq: entry.applied_seq };
-        if entry.extent.as_ref().is_some_and(|listed| *listed != changes::extent(&stored)) {
-            return Err(Error::damaged(
-                &stored.file.path(),
-                0,
-                "its size or keys are not those in the manifest",
-            ));
-        }
         self.open.insert(entry.file.id, stored.clone());
         Ok(stored)
     }
 
-    fn open_keyspace(&mut self, entry: &KeyspaceEntry) -> Result<Layout> {
+    fn open_or_stand_in(&mut self, entry: &TableEntry, flushed_seq: u64) -> Result<StoredTable> {
+        self.open(entry).or_else(|error| {
+            let TableEntry { base_seq, applied_seq, .. } = *entry;
+            let file = self.files.file(entry.file, true);
+            let outline = entry.outline.clone().unwrap_or_else(|| Outline::unknown(flushed_seq));
+            let table = file.unreadable(outline, error)?.into();
+            Ok(StoredTable { table, file, base_seq, applied_seq })
+        })
+    }
+
+    fn open_keyspace(&mut self, entry: &KeyspaceEntry, flushed_seq: u64) -> Result<Layout> {
         let mut partitions = Vec::new();
         for listed_runs in entry.runs() {
             let mut runs = Vec::new();
             for (number, listed) in listed_runs {
-                let mut tables =
-                    listed.into_iter().map(|table| self.open(table)).collect::<Result<Vec<_>>>()?;
+                let tables = listed.into_iter().map(|it| self.open_or_stand_in(it, flushed_seq));
+                let mut tables = tables.collect::<Result<Vec<_>>>()?;
+                // Format 1 has no outlines. A table that may hold any key gets a run of its own.
+                let is_unbounded = |stored: &mut StoredTable| {
+                    stored.table.is_unreadable() && !stored.table.outline().is_known()
+                };
+                for unbounded in tables.extract_if(.., is_unbounded) {
+                    Run::push(&mut runs, number, vec![unbounded]);
+                }
                 if !Run::sort(&mut tables) {
                     return Err(Manifest::damaged(
                         &self.files.directory,
                         "the tables of a run overlap",
                     ));
                 }
-                runs.push(Run::new(number, tables));
+                Run::push(&mut runs, number, tables);
             }
             partitions.push(Arc::new(Partition::new(runs)));
         }

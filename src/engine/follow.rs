@@ -1,6 +1,6 @@
 //! Reading a store while a writer in another process goes on changing its files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ impl Follower {
             // The tables come first, since what is opened of those is kept for the next try.
             let catalog = match now.store_id.is_some() && seen.as_ref() == Some(&now) {
                 true => store.with_catalog(Catalog::clone)?,
-                false => Catalog::open(manifest, &mut tables)?,
+                false => open_beside_writer(directory, manifest, &mut tables)?,
             };
             let followed = follow_logs(store, manifest, std::mem::take(logs))?;
             store.clock.remember(manifest.closed_at_ms);
@@ -77,6 +77,24 @@ impl Follower {
             Ok(())
         })
     }
+}
+
+/// As [`Catalog::open`], but fails if a table is missing only because the writer has replaced it.
+fn open_beside_writer(
+    directory: &Directory,
+    manifest: &Manifest,
+    tables: &mut OpenTables,
+) -> Result<Catalog> {
+    let catalog = Catalog::open(manifest, tables)?;
+    if catalog.unreadable_tables().next().is_some() {
+        let latest = StoredManifest::read(directory)?.manifest;
+        let listed: HashSet<u64> = latest.files().map(|file| file.id).collect();
+        let replaced = catalog.unreadable_tables().find(|it| !listed.contains(&it.file.id.id));
+        if let Some(error) = replaced.and_then(|stored| stored.file.damage()) {
+            return Err(error.clone());
+        }
+    }
+    Ok(catalog)
 }
 
 /// The logs of `manifest`, replayed on from the `known` ones if that can be done.

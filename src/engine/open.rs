@@ -137,6 +137,9 @@ fn recover(writer: &Writer, stored: &StoredManifest) -> Result<()> {
         .problems
         .iter()
         .for_each(|problem| tracing::warn!(%problem, "a file of the manifest is written again"));
+    for error in catalog.unreadable_tables().filter_map(|stored| stored.file.damage()) {
+        tracing::error!(%error, "the reads that need this table will fail until it is repaired");
+    }
     directory.use_numbers_from(manifest.counters.next_file_number.max(unlisted.next_number));
     let state = || {
         catalog.edit_from(
@@ -151,8 +154,11 @@ fn recover(writer: &Writer, stored: &StoredManifest) -> Result<()> {
         state,
         store.clock.time_to_remember(),
     )?);
-    // The manifest is durable now, so what it does not list will never be needed.
-    unlisted.garbage.iter().for_each(|path| directory.discard(path));
+    // The manifest is durable now, so what it does not list will never be needed. But while a table
+    // is missing, one of those files may be that table, or hold its keys.
+    if catalog.unreadable_tables().next().is_none() {
+        unlisted.garbage.iter().for_each(|path| directory.discard(path));
+    }
 
     let mut lock = writer.lock_unchecked();
     for log in logs {

@@ -3,11 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use skipstone_sstable::{BlockCache, Table};
+use skipstone_sstable::{BlockCache, Outline, Table};
 
 use super::directory::{Directory, TABLE};
 use super::{FileSystem, Source};
@@ -52,7 +52,13 @@ impl TableFiles {
     /// The file of a table that the manifest lists, or of one that is still being written.
     pub fn file(self: &Arc<Self>, id: FileId, is_listed: bool) -> Arc<TableFile> {
         let (is_listed, is_damaged) = (is_listed.into(), false.into());
-        Arc::new(TableFile { id, is_listed, is_damaged, files: self.clone() })
+        Arc::new(TableFile {
+            id,
+            is_listed,
+            is_damaged,
+            damage: OnceLock::new(),
+            files: self.clone(),
+        })
     }
 }
 
@@ -62,6 +68,7 @@ pub(crate) struct TableFile {
     pub id: FileId,
     is_listed: AtomicBool,
     is_damaged: AtomicBool,
+    damage: OnceLock<Error>,
     files: Arc<TableFiles>,
 }
 
@@ -74,7 +81,13 @@ impl TableFile {
         self.is_listed.store(is_listed, Relaxed);
     }
 
-    /// Whether a compaction has met damage in it.
+    /// The first damage that anything has met in it.
+    pub fn damage(&self) -> Option<&Error> {
+        self.damage.get()
+    }
+
+    /// Whether compactions must leave it out, because it did not open or one has met damage in it.
+    /// Other damage, such as in a filter, goes away when the table is compacted.
     pub fn is_damaged(&self) -> bool {
         self.is_damaged.load(Relaxed)
     }
@@ -92,6 +105,15 @@ impl TableFile {
             return Err(Error::damaged(&path, 0, "it is not the table that the manifest lists"));
         }
         Ok(table.with_cache(self.files.block_cache.clone()))
+    }
+
+    /// The stand-in for a table that failed to open with `error`, if that was for damage.
+    pub fn unreadable(&self, outline: Outline, error: Error) -> Result<Table> {
+        let Error::Damaged { offset, what, .. } = &error else { return Err(error) };
+        let fault = (*offset, what.to_string());
+        self.damage.get_or_init(|| error);
+        self.set_damaged();
+        Ok(Table::unreadable(self.path(), self.id.id, outline, fault))
     }
 
     fn source(self: &Arc<Self>) -> io::Result<TableSource> {
@@ -146,6 +168,10 @@ impl Source for TableSource {
 
     fn mapped(&self) -> Option<Bytes> {
         self.own.as_ref()?.mapped()
+    }
+
+    fn note_damage(&self, offset: u64, what: &str) {
+        self.file.damage.get_or_init(|| Error::damaged(&self.file.path(), offset, what));
     }
 
     fn will_need(&self, range: Range<u64>) {

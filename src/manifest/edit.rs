@@ -1,7 +1,7 @@
 //! An edit: one atomic change to the manifest, and its bytes.
 
-use skipstone_sstable::MAX_SEQ;
 use skipstone_sstable::codec::{Decoder, put_bytes, put_list, put_varint};
+use skipstone_sstable::{MAX_SEQ, Outline};
 
 use super::KeyspaceSettings;
 use crate::ids::FileId;
@@ -53,15 +53,13 @@ pub(crate) struct TableEntry {
     pub base_seq: u64,
     pub applied_seq: u64,
     /// `None` in format 1.
-    pub extent: Option<Extent>,
+    pub outline: Option<Outline>,
 }
 
-/// A table's size and key range, as the manifest records them.
-#[derive(PartialEq)]
-pub(crate) struct Extent {
-    pub file_bytes: u64,
-    pub min_key: Vec<u8>,
-    pub max_key: Vec<u8>,
+impl TableEntry {
+    pub fn known_outline(&self) -> Option<&Outline> {
+        self.outline.as_ref().filter(|outline| outline.is_known())
+    }
 }
 
 impl Edit {
@@ -114,7 +112,7 @@ impl Change {
             }
             Self::Drop => out.push(1),
             Self::PutTable(table) => {
-                let extent = table.extent.as_ref().expect("only open tables are listed");
+                let outline = table.outline.as_ref().expect("only open tables are listed");
                 out.push(2);
                 put_file(out, &table.file);
                 put_numbers(
@@ -124,11 +122,13 @@ impl Change {
                         table.run,
                         table.base_seq,
                         table.applied_seq,
-                        extent.file_bytes,
+                        outline.file_bytes,
+                        outline.entries,
+                        outline.max_seq,
                     ],
                 );
-                put_bytes(out, &extent.min_key);
-                put_bytes(out, &extent.max_key);
+                put_bytes(out, &outline.min_key);
+                put_bytes(out, &outline.max_key);
             }
             Self::RemoveTable(number) => put_numbers(out, [3, *number]),
             Self::AddRangeTombstone(tombstone) => {
@@ -150,8 +150,10 @@ impl Change {
                 run: get_number(input)?,
                 base_seq: get_number(input)?,
                 applied_seq: get_number(input)?,
-                extent: Some(Extent {
-                    file_bytes: input.varint()?,
+                outline: Some(Outline {
+                    file_bytes: get_number(input).filter(|&bytes| bytes > 0)?,
+                    entries: get_number(input)?,
+                    max_seq: input.varint()?,
                     min_key: input.bytes()?.to_vec(),
                     max_key: input.bytes()?.to_vec(),
                 }),

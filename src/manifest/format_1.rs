@@ -29,7 +29,7 @@ fn keyspace(input: &mut Decoder) -> Option<Vec<(u32, Change)>> {
                     run,
                     base_seq,
                     applied_seq,
-                    extent: None,
+                    outline: None,
                 }))
             })?);
         }

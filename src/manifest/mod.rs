@@ -17,7 +17,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub(crate) use self::edit::{Change, Counters, Edit, Extent, TableEntry};
+pub(crate) use self::edit::{Change, Counters, Edit, TableEntry};
 use self::files::{Header, MARKER};
 pub(crate) use self::reader::StoredManifest;
 pub(crate) use self::settings::KeyspaceSettings;

@@ -229,22 +229,25 @@ impl LogHeader {
     }
 }
 
+/// The record at `start` of the log with this `id`, if it is whole.
+#[inline]
+pub(crate) fn record_at(id: u64, bytes: &[u8], start: usize) -> Option<Record<'_>> {
+    let seed = id.wrapping_add(start as u64);
+    let mut input = Decoder::new(&bytes[start..]);
+    let (header_sum, header) = (input.u32()?, input.rest().get(..RECORD_HEADER_BYTES - 4)?);
+    let (len, payload_sum) = (input.u32().filter(|&len| len > 0)?, input.u32()?);
+    let (first_seq, durable_seq) = (input.u64()?, input.u64()?);
+    let payload = input.take(len as usize)?;
+    let is_whole = header_sum == checksum(seed, header) && payload_sum == checksum(seed, payload);
+    is_whole.then_some(Record { start, first_seq, durable_seq, payload })
+}
+
 /// Every whole record of a log, in order, those that lie beyond a bad stretch included.
 pub(crate) fn records(header: LogHeader, bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
     let LogHeader { id, len: first_start, .. } = header;
-    let record_at = move |start: usize| {
-        let seed = id.wrapping_add(start as u64);
-        let mut input = Decoder::new(&bytes[start..]);
-        let (header_sum, header) = (input.u32()?, input.rest().get(..RECORD_HEADER_BYTES - 4)?);
-        let (len, payload_sum) = (input.u32().filter(|&len| len > 0)?, input.u32()?);
-        let (first_seq, durable_seq) = (input.u64()?, input.u64()?);
-        let payload = input.take(len as usize)?;
-        let is_whole =
-            header_sum == checksum(seed, header) && payload_sum == checksum(seed, payload);
-        is_whole.then_some(Record { start, first_seq, durable_seq, payload })
-    };
     // A length is never zero, so no record starts in the zeros at the end.
     let zeros = bytes.rchunks_exact(64).take_while(|&chunk| chunk == [0; 64]).count() * 64;
-    let next_from = move |start| (start..bytes.len() - zeros).find_map(record_at);
+    let next_from =
+        move |start| (start..bytes.len() - zeros).find_map(|at| record_at(id, bytes, at));
     std::iter::successors(next_from(first_start), move |record| next_from(record.end()))
 }

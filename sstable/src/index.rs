@@ -179,6 +179,12 @@ impl Index {
         Ok(Self { loaded: None, root: nodes - 1, levels_above_leaves, section })
     }
 
+    /// The index of a table that cannot be read: one node, which a search must fetch from the file.
+    pub fn unreadable(table_id: u64) -> Self {
+        let section = Section { table_id, offset: 0, len: NODE_BYTES };
+        Self { loaded: None, root: 0, levels_above_leaves: 0, section }
+    }
+
     pub fn is_resident(&self) -> bool {
         self.loaded.is_some()
     }

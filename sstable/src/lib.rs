@@ -64,7 +64,7 @@ pub use filters::{FilterBlock, PrefixRule};
 pub use footer::FORMAT_VERSION;
 pub use index::{BlockRef, Leaf};
 pub use inspect::Part;
-pub use properties::{Owner, Properties};
+pub use properties::{Outline, Owner, Properties};
 pub use range_filter::RangeFilterBlock;
 pub use sample::Measure;
 pub use source::Source;

@@ -39,6 +39,34 @@ pub struct Properties {
     pub owner: Option<Owner>,
 }
 
+/// The least that a store must know of a table to work around it, if it cannot be opened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outline {
+    /// The file's length.
+    pub file_bytes: u64,
+    /// Distinct keys, deleted ones included.
+    pub entries: u64,
+    /// The largest sequence number.
+    pub max_seq: u64,
+    /// The first key.
+    pub min_key: Vec<u8>,
+    /// The last key.
+    pub max_key: Vec<u8>,
+}
+
+impl Outline {
+    /// For a table of which nothing is known: it may hold any key, in versions up to `max_seq`.
+    pub fn unknown(max_seq: u64) -> Self {
+        let max_key = vec![0xff; crate::MAX_KEY_BYTES];
+        Self { file_bytes: 1, entries: 1, max_seq, min_key: Vec::new(), max_key }
+    }
+
+    /// Whether it is that of a real table, none of which is as short as one byte.
+    pub fn is_known(&self) -> bool {
+        self.file_bytes > 1
+    }
+}
+
 /// The place in a store that a table was written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {

@@ -34,6 +34,11 @@ pub trait Source: Send + Sync + 'static {
     fn will_need_all(&self, ranges: &[Range<u64>]) {
         ranges.iter().for_each(|range| self.will_need(range.clone()));
     }
+
+    /// Is told whenever a read finds that the bytes at `offset` are damaged.
+    fn note_damage(&self, offset: u64, what: &str) {
+        let _ = (offset, what);
+    }
 }
 
 impl Source for Bytes {
@@ -71,6 +76,10 @@ impl<S: Source + ?Sized> Source for Arc<S> {
     fn will_need_all(&self, ranges: &[Range<u64>]) {
         (**self).will_need_all(ranges);
     }
+
+    fn note_damage(&self, offset: u64, what: &str) {
+        (**self).note_damage(offset, what);
+    }
 }
 
 /// A source with the name that its errors carry.
@@ -80,11 +89,13 @@ pub(crate) struct File {
     pub size: u64,
     pub source: Arc<dyn Source>,
     pub path: PathBuf,
+    /// Where and why it failed to open, if it did. Every read then fails with this.
+    pub fault: Option<Arc<(u64, String)>>,
 }
 
 impl File {
     pub fn new(path: PathBuf, source: Arc<dyn Source>) -> Self {
-        Self { map: source.mapped(), size: source.size(), source, path }
+        Self { map: source.mapped(), size: source.size(), source, path, fault: None }
     }
 
     /// The unchecked bytes in `range`: borrowed from a map, or else fetched with one read.
@@ -100,6 +111,9 @@ impl File {
     }
 
     fn fetch(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        if self.fault.is_some() {
+            return Err(self.damaged(range.start, ""));
+        }
         let mut buffer = vec![0; (range.end - range.start) as usize];
         match self.source.read_at(&mut buffer, range.start) {
             Ok(()) => Ok(buffer),
@@ -111,7 +125,9 @@ impl File {
 
     #[cold]
     pub fn damaged(&self, offset: u64, what: impl Into<String>) -> Box<Error> {
-        Error::Damaged { path: self.path.clone(), offset, what: what.into() }.into()
+        let (offset, what) = self.fault.as_deref().cloned().unwrap_or((offset, what.into()));
+        self.source.note_damage(offset, &what);
+        Error::Damaged { path: self.path.clone(), offset, what }.into()
     }
 
     #[cold]

@@ -11,7 +11,7 @@ use crate::filters::FilterBlock;
 use crate::footer::{self, Listing};
 use crate::index::Index;
 use crate::pages::Section;
-use crate::properties::Properties;
+use crate::properties::{Outline, Properties};
 use crate::range_filter::RangeFilterBlock;
 use crate::source::{File, Source};
 
@@ -85,6 +85,46 @@ impl Table {
         })
     }
 
+    /// Stands in for a table that is too damaged to open, with what is known of it from elsewhere.
+    /// It has no filters, so it may hold any key within its bounds, and every read of it fails with
+    /// `fault`: the offset of the damage, and what is wrong.
+    pub fn unreadable(path: PathBuf, id: u64, outline: Outline, fault: (u64, String)) -> Self {
+        let Outline { file_bytes, entries, max_seq, min_key, max_key } = outline;
+        let (source, index) = (Arc::new(bytes::Bytes::new()), Index::unreadable(id));
+        Self {
+            file: File { map: None, size: file_bytes, source, path, fault: Some(fault.into()) },
+            directory: index.section,
+            index,
+            filters: Vec::new(),
+            key_filters: 0,
+            range_filter: None,
+            has_long_headers: false,
+            // Any of its entries may be a tombstone, so none can be counted as a live key.
+            properties: Properties {
+                entries,
+                deletes: entries,
+                blocks: 1,
+                max_seq,
+                min_key,
+                max_key,
+                ..Default::default()
+            },
+            cache: None,
+            listings: Vec::new(),
+        }
+    }
+
+    /// Whether it was made by [`Table::unreadable`].
+    pub fn is_unreadable(&self) -> bool {
+        self.file.fault.is_some()
+    }
+
+    /// What to remember of it, in case it cannot be opened one day.
+    pub fn outline(&self) -> Outline {
+        let Properties { entries, max_seq, min_key, max_key, .. } = self.properties.clone();
+        Outline { file_bytes: self.file.size, entries, max_seq, min_key, max_key }
+    }
+
     /// Keeps the blocks that lookups decompress in `cache`.
     pub fn with_cache(self, cache: Arc<BlockCache>) -> Self {
         Self { cache: Some(cache), ..self }
@@ -98,6 +138,9 @@ impl Table {
     /// The same table with its index and filters in memory, or left in the file.
     pub fn with_residency(&self, resident: bool) -> Result<Self> {
         let mut table = self.clone();
+        if self.is_unreadable() {
+            return Ok(table);
+        }
         table.index.set_resident(&self.file, resident)?;
         for filter in &mut table.filters {
             filter.set_resident(&self.file, resident)?;
@@ -110,7 +153,7 @@ impl Table {
 
     /// Whether the index and filters are in memory.
     pub fn is_resident(&self) -> bool {
-        self.index.is_resident()
+        self.index.is_resident() || self.is_unreadable()
     }
 
     /// Whether the table may hold the key with this [`hash`]: true if every filter says "maybe".

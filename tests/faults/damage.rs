@@ -81,6 +81,7 @@ impl Sample {
                 [errors, self.read_all(&db)].concat()
             }
             Err(error) => {
+                assert!(damaged.iter().any(|path| has_extension(path, "wal")), "{case}: {error}");
                 assert!(files_in(disk, PATH) == before, "{case}: a failed opening changed a file");
                 vec![error]
             }
@@ -245,6 +246,39 @@ fn a_scan_into_a_damaged_middle_block_fails_from_either_end_and_other_keys_are_r
     }
     assert!(keyspace.get("1000").is_err());
     assert!(keyspace.contains_key("0100").unwrap() && keyspace.contains_key("1900").unwrap());
+}
+
+#[test]
+fn with_a_table_missing_only_the_reads_that_need_it_fail_and_it_can_be_put_back() {
+    let disk = MemoryFs::default();
+    let (db, keyspace) = open_roomy(&disk);
+    db.pause_compaction();
+    keyspace.ingest(KEYS.map(|key| (key, "old"))).unwrap();
+    keyspace.ingest([("cat", "new"), ("eel", "new")]).unwrap();
+    let (path, _) =
+        files_in(&disk, PATH).into_iter().rfind(|it| has_extension(&it.0, "sst")).unwrap();
+    db.keyspace("other").unwrap().ingest([("cat", "other")]).unwrap();
+    keyspace.insert("eel", "newest").and_then(|()| db.close()).unwrap();
+    let away = Path::new("/data/away");
+    disk.hard_link(&path, away).and_then(|()| disk.remove(&path)).unwrap();
+
+    for db in [builder(&disk).open_read_only().unwrap(), builder(&disk).open().unwrap()] {
+        let keyspace = db.keyspace("k").unwrap();
+        let get = |key| keyspace.get(key).map(|found| found.as_deref().map(text));
+        for key in ["cat", "cow", "dog"] {
+            assert!(matches!(get(key), Err(Error::Damaged { path: named, .. }) if named == path));
+        }
+        assert!(keyspace.len().is_err() && keyspace.iter().try_count().is_err());
+        assert_eq!(get("ape").unwrap(), None);
+        assert_eq!(["bee", "eel"].map(|key| get(key).unwrap().unwrap()), ["old", "newest"]);
+        assert_eq!(keyspace.range(.."cat").try_count().unwrap(), 2);
+        assert_eq!(db.keyspace("other").unwrap().get("cat").unwrap().unwrap(), "other");
+    }
+    let (db, keyspace) = open_roomy(&disk);
+    keyspace.insert("dog", "later").and_then(|()| db.flush()).and_then(|()| db.close()).unwrap();
+    disk.hard_link(away, &path).unwrap();
+    let (_db, keyspace) = open_roomy(&disk);
+    assert_eq!(["cat", "dog"].map(|key| keyspace.get(key).unwrap().unwrap()), ["new", "later"]);
 }
 
 #[test]
