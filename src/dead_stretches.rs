@@ -53,6 +53,12 @@ struct Known {
 }
 
 impl DeadStretch {
+    /// The newest version in the range that a reader at `seq` can skip. If the proof is of its own
+    /// moment, those that it does not cover are too new to see.
+    pub fn skips_up_to(&self, seq: u64) -> u64 {
+        if self.seq == seq { u64::MAX } else { self.seq }
+    }
+
     fn size_bytes(&self) -> usize {
         BOOKKEEPING_BYTES + 2 * self.range.low.len() + self.range.high.as_ref().map_or(0, Vec::len)
     }

@@ -48,7 +48,7 @@ impl RangeTombstones {
     }
 
     /// The tombstones, oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = &RangeTombstone> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &RangeTombstone> {
         self.groups.iter().flat_map(|group| &group.tombstones).map(|tombstone| &**tombstone)
     }
 
@@ -182,7 +182,7 @@ mod tests {
                 let hides = |it: &&RangeTombstone| {
                     written < it.seq && it.seq <= read && it.range.contains(&key)
                 };
-                let walked = tombstones.iter().filter(hides).last().map(|it| it.seq);
+                let walked = tombstones.iter().rfind(hides).map(|it| it.seq);
                 assert_eq!(tombstones.covering(&key, written, read).map(|it| it.seq), walked);
             }
         }

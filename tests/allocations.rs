@@ -1,12 +1,16 @@
-//! A short scan allocates next to nothing. It has a binary of its own, for its allocator.
+//! What calls allocate. These tests have a binary of their own, for its allocator.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use skipstone::{Db, Durability, KeyspaceOptions};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
+static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 struct Counting;
 
@@ -14,11 +18,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        PEAK_BYTES.fetch_max(HEAP_BYTES.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        HEAP_BYTES.fetch_sub(layout.size(), Relaxed);
         // SAFETY: as above.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -58,4 +64,16 @@ fn a_short_scan_allocates_twice_and_one_that_the_filters_answer_never() {
         }
     };
     assert_eq!(allocations(skip_scan), 2);
+}
+
+#[test]
+fn a_reshard_of_large_values_into_many_partitions_keeps_to_the_budget() {
+    const BUDGET_BYTES: usize = 32 << 20;
+    let dir = tempfile::tempdir().unwrap();
+    let db = Db::builder(&dir).memory_budget(BUDGET_BYTES).open().unwrap();
+    let (keyspace, value) = (db.keyspace("k").unwrap(), vec![7; 500_000]);
+    keyspace.ingest((0..256u32).map(|n| (n.to_be_bytes(), &value))).unwrap();
+    keyspace.reshard(128).unwrap();
+    assert_eq!(keyspace.len().unwrap(), 256);
+    assert!(PEAK_BYTES.load(Relaxed) < BUDGET_BYTES, "{PEAK_BYTES:?}");
 }

@@ -93,8 +93,9 @@ impl Keyspace {
     /// Replaces the key's value with what `change` makes of it, atomically, and returns the new
     /// value. `None` stands for an absent key on both sides. The key keeps its expiry time.
     ///
-    /// `change` is called once. Other threads' writes to this key wait for it, and no others do. If it
-    /// panics, nothing changes. Threads that update one key at the same time share their syncs.
+    /// `change` is called once. Other threads' writes to this key wait for it, and so does the last try
+    /// of a [`transact`](crate::Db::transact). If it panics, nothing changes. Threads that
+    /// update one key at the same time share their syncs.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

@@ -186,16 +186,6 @@ impl Db {
     }
 }
 
-impl Keyspace {
-    /// About how many keys it holds: within 5%, and exactly if few were ever written.
-    ///
-    /// It samples the keyspace, which takes some milliseconds. Later calls answer at once, until a
-    /// flush, a compaction, a range delete or writes to a hundredth of the keys.
-    pub fn approximate_len(&self) -> Result<u64> {
-        self.engine.approximate_len(&self.state)
-    }
-}
-
 impl std::fmt::Debug for Db {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Db").field("path", &self.path()).finish_non_exhaustive()

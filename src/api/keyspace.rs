@@ -64,6 +64,15 @@ impl Keyspace {
         Iter::new(&self.engine, self.read(|reader| Ok(Query::new(reader, range))))
     }
 
+    /// About how many keys it holds: within 5% of [`Keyspace::len`], and exact while it is small.
+    ///
+    /// It answers from a sample, which it draws again after a flush, a compaction, a range delete, or
+    /// writes to a hundredth of the keys. If the tables cannot be read it counts every entry, live or
+    /// not, and once the keyspace is closed or dropped it is 0.
+    pub fn approximate_len(&self) -> u64 {
+        self.engine.approximate_len(&self.state)
+    }
+
     /// Looks `key` up as [`Keyspace::get`] does, and tells each step. It is not counted in the
     /// statistics.
     ///

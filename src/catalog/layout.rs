@@ -83,9 +83,12 @@ impl Layout {
 
     /// Drops the range tombstones that have nothing left to cover in any table.
     pub fn drop_obsolete_range_tombstones(&mut self) {
+        let Some(newest) = self.range_tombstones.iter().next_back() else { return };
+        let is_old = |run: &&Run| run.tables.iter().any(|table| table.predates(newest.seq));
+        let old_runs: Vec<_> = self.runs().filter(is_old).collect();
         let is_needed = |tombstone: &&RangeTombstone| {
             let mut tables =
-                self.runs().flat_map(|run| &run.tables[run.overlapping(&tombstone.range)]);
+                old_runs.iter().flat_map(|run| &run.tables[run.overlapping(&tombstone.range)]);
             tables.any(|table| table.predates(tombstone.seq))
         };
         if !self.range_tombstones.iter().all(|tombstone| is_needed(&tombstone)) {

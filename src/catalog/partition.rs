@@ -20,6 +20,16 @@ pub(crate) struct Partition {
     /// Oldest first.
     pub runs: Vec<Run>,
     pub upkeep: Arc<Mutex<Upkeep>>,
+    pub added: Added,
+    /// A number is never given twice, so a merge that names runs by theirs cannot take in a new one.
+    next_run: u64,
+}
+
+/// All that flushes and loads have added to a partition since the store was opened.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Added {
+    pub entries: u64,
+    pub bytes: u64,
 }
 
 impl Partition {
@@ -27,7 +37,9 @@ impl Partition {
         Self {
             skip_index: SkipIndex::new(&runs),
             counts: Arc::default(),
+            next_run: runs.last().map_or(0, |run| run.number + 1),
             runs,
+            added: Added::default(),
             upkeep: Arc::default(),
         }
     }
@@ -41,14 +53,20 @@ impl Partition {
         Self {
             skip_index: SkipIndex::new(&runs),
             counts: self.counts.clone(),
+            next_run: runs.last().map_or(0, |run| run.number + 1).max(self.next_run),
             runs,
+            added: self.added,
             upkeep: self.upkeep.clone(),
         }
     }
 
     pub fn with_newest_run(&self, tables: Vec<StoredTable>) -> Self {
-        let newest = Run::new(self.runs.last().map_or(0, |run| run.number + 1), tables);
-        self.with_runs(self.runs.iter().cloned().chain([newest]).collect())
+        let newest = Run::new(self.next_run, tables);
+        let added = Added {
+            entries: self.added.entries + newest.entries(),
+            bytes: self.added.bytes + newest.file_bytes(),
+        };
+        Self { added, ..self.with_runs(self.runs.iter().cloned().chain([newest]).collect()) }
     }
 
     /// The partition after a compaction: without the tables whose numbers are in `inputs`, and with

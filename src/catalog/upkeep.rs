@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use super::partition::Added;
 use crate::keys::KeyRange;
 
 #[derive(Default)]
@@ -34,6 +35,12 @@ impl Region {
         self.keys.low.as_slice() <= max_key && self.keys.ends_after(min_key)
     }
 
+    pub fn meets(&self, other: &Self) -> bool {
+        self.has_runs_in(&other.runs)
+            && self.keys.ends_after(&other.keys.low)
+            && other.keys.ends_after(&self.keys.low)
+    }
+
     pub fn has_runs_in(&self, runs: &RangeInclusive<u64>) -> bool {
         self.runs.start() <= runs.end() && runs.start() <= self.runs.end()
     }
@@ -50,8 +57,8 @@ pub(crate) struct Merge {
 /// The circumstances of an estimate of garbage. While they hold, so does the estimate.
 #[derive(Clone, Copy)]
 pub(crate) struct Estimated {
-    /// It saw the tables with lower numbers.
-    pub tables_below: u64,
+    /// It saw the flushes and loads up to here.
+    pub added: Added,
     /// It saw the writes up to here, and so many snapshots that were older.
     pub seq: u64,
     pub snapshots: usize,

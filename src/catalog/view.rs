@@ -100,7 +100,7 @@ impl View {
     }
 
     /// Every range tombstone, flushed or not, oldest first.
-    pub fn range_tombstones(&self) -> impl Iterator<Item = &RangeTombstone> {
+    pub fn range_tombstones(&self) -> impl DoubleEndedIterator<Item = &RangeTombstone> {
         let unflushed =
             self.memtables.iter().rev().flat_map(|memtable| memtable.range_tombstones.iter());
         self.layout.range_tombstones.iter().chain(unflushed)

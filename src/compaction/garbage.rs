@@ -10,7 +10,7 @@ use skipstone_sstable::{Entry, Measure};
 use super::retention::Retention;
 use super::summary::{Garbage, RunSummary};
 use crate::catalog::layout::Layout;
-use crate::catalog::partition::Partition;
+use crate::catalog::partition::{Added, Partition};
 use crate::catalog::upkeep::Estimated;
 use crate::catalog::view::View;
 use crate::error::{Error, Result};
@@ -56,9 +56,9 @@ impl Circumstances {
     }
 
     /// What to remember of an estimate that was begun after this was taken.
-    pub(super) fn of_estimate(&self, view: &View, tables_below: u64, until_ms: u64) -> Estimated {
+    pub(super) fn of_estimate(&self, view: &View, added: Added, until_ms: u64) -> Estimated {
         let (seq, was_idle) = (view.min_read_seq, self.is_idle);
-        Estimated { tables_below, seq, snapshots: self.snapshots_before(seq), until_ms, was_idle }
+        Estimated { added, seq, snapshots: self.snapshots_before(seq), until_ms, was_idle }
     }
 
     /// Whether enough has changed since the `last` estimate to make another.
@@ -68,22 +68,22 @@ impl Circumstances {
         partition: &Partition,
         last: Option<Estimated>,
     ) -> bool {
-        // A program that only reads, and briefly, pays for none.
-        let Some(last) = last else { return self.is_idle || self.has_added_tables };
-        let is_much_new = |size: fn(&StoredTable) -> u64| {
-            let new: u64 = partition
-                .tables()
-                .filter(|table| table.number() >= last.tables_below)
-                .map(size)
-                .sum();
-            new > 0 && (self.is_idle || NEW_PARTS * new >= partition.tables().map(size).sum())
+        let has_range_tombstones = !view.layout.range_tombstones.is_empty();
+        // A program that runs briefly pays only where it has written.
+        let Some(last) = last else {
+            return self.is_idle
+                || partition.added != Added::default()
+                || (self.has_added_tables && has_range_tombstones);
+        };
+        let is_much_new = |new: u64, size: fn(&Run) -> u64| {
+            new > 0 && (self.is_idle || NEW_PARTS * new >= partition.runs.iter().map(size).sum())
         };
         (self.is_idle && !last.was_idle)
             || self.time_ms >= last.until_ms
             || self.snapshots_before(last.seq) != last.snapshots
-            || (view.min_read_seq != last.seq && !view.layout.range_tombstones.is_empty())
-            || is_much_new(StoredTable::entries)
-            || is_much_new(StoredTable::file_bytes)
+            || (view.min_read_seq != last.seq && has_range_tombstones)
+            || is_much_new(partition.added.entries - last.added.entries, Run::entries)
+            || is_much_new(partition.added.bytes - last.added.bytes, Run::file_bytes)
     }
 }
 
@@ -105,7 +105,8 @@ pub(super) fn estimate(
             store.health.check_not_cancelled()?;
             let sampler = Sampler { stored, newer: &runs[at + 1..], retention };
             if stored.predates(excess_seq) {
-                summary.garbage.stale = summary.bytes;
+                // Its rewrite also frees the tombstones, which take at least a byte each.
+                summary.garbage.stale = summary.bytes + MAX_RANGE_TOMBSTONES as u64;
             } else if !summary.is_covered && sampler.may_find_any() {
                 match sampler.run(sample_count(stored, total_bytes)) {
                     Ok((garbage, expires_ms)) => {

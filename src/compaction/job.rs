@@ -124,14 +124,17 @@ impl<'a> Job<'a> {
         })?;
         let output_bytes: u64 =
             outputs.iter().flat_map(|each| &each.1).map(StoredTable::file_bytes).sum();
-        if action != Action::Move {
+        let input_bytes: u64 =
+            self.steps.iter().flat_map(Step::tables).map(StoredTable::file_bytes).sum();
+        // A cut only prepares a merge, and a merge that frees half of what it reads has paid for itself.
+        if action == Action::Merge && 2 * output_bytes > input_bytes {
             self.store.compactions.note_rewritten(output_bytes);
         }
         tracing::info!(
             keyspace = &*self.keyspace.1,
             partition = self.partition,
             ?action,
-            input_bytes = self.steps.iter().flat_map(Step::tables).map(StoredTable::file_bytes).sum::<u64>(),
+            input_bytes,
             output_bytes,
             elapsed = ?started.elapsed(),
             "compacted"

@@ -13,15 +13,17 @@ use skipstone_sstable::{Direction, Measure, Version};
 use super::garbage::{is_in_runs, time_to_expire};
 use crate::catalog::view::View;
 use crate::error::Result;
+use crate::keys::ScanRange;
 use crate::memtable::Memtable;
-use crate::read::input::Input;
-use crate::read::merge::Merge;
+use crate::read::scan::{Query, Scan};
 use crate::read::{Reader, Time};
 use crate::run::{Run, StoredTable, version_at};
 
-/// Sampling goes on until the standard error is this share of the estimate, within these counts.
-const STANDARD_ERROR: f64 = 0.01;
-const SAMPLES: (u64, u64) = (2 << 10, 2 << 20);
+/// Sampling goes on until the standard error is this share of the estimate.
+const STANDARD_ERROR: f64 = 0.0125;
+const FIRST_SAMPLES: u64 = 512;
+/// About how many entries a scan passes in the time of one sample.
+const ENTRIES_PER_SAMPLE: u64 = 8;
 
 /// Each keyspace's last estimate, by ID.
 #[derive(Default)]
@@ -72,16 +74,14 @@ impl Tally {
     }
 }
 
-/// The fewer entries are live, the more samples it takes.
+/// The fewer entries are live, the more samples it takes, until it is quicker to count them all.
 fn sample_enough(reader: Reader) -> Result<Tally> {
     let View { memtables, layout, .. } = &**reader.view;
-    let entries = layout.runs().map(Run::entries).sum::<u64>()
-        + memtables.iter().map(|each| each.keys() as u64).sum::<u64>();
-    let mut samples = SAMPLES.0;
-    loop {
-        let (stride, mut tally) = ((entries / samples).max(1), Tally::default());
+    let (entries, mut samples) = (reader.view.entries(), FIRST_SAMPLES);
+    while ENTRIES_PER_SAMPLE * samples < entries {
+        let (stride, mut tally) = (entries / samples, Tally::default());
         for (at, memtable) in memtables.iter().enumerate() {
-            sample_memtable(reader, memtable, &memtables[..at], stride, &mut tally)?;
+            sample_memtable(reader, memtable, &memtables[..at], stride, &mut tally);
         }
         let mut passed = stride / 2;
         for partition in &layout.partitions {
@@ -101,11 +101,17 @@ fn sample_enough(reader: Reader) -> Result<Tally> {
         }
         let dead_for_each_live = (entries as f64 - tally.keys) / tally.keys.max(stride as f64);
         let needed = (dead_for_each_live / STANDARD_ERROR.powi(2)) as u64;
-        if stride == 1 || samples >= needed.min(SAMPLES.1) {
+        if samples >= needed {
             return Ok(tally);
         }
-        samples = needed.max(2 * samples).min(SAMPLES.1);
+        samples = needed.max(2 * samples);
     }
+    let query = Query::new(reader, ScanRange::default());
+    let (mut scan, mut tally) = (Scan::new(&query, Direction::Forward)?, Tally::default());
+    while scan.advance(&query)? {
+        tally.add(scan.current(&query).expect("it has just advanced").1, 1.0);
+    }
+    Ok(tally)
 }
 
 /// Whether `version` is a live value, and none of `newer` has its key.
@@ -120,26 +126,16 @@ fn sample_memtable(
     newer: &[Memtable],
     stride: u64,
     tally: &mut Tally,
-) -> Result<()> {
-    // One is drawn from each stride, so that no pattern in the keys can line up with the samples.
-    let mut rng = fastrand::Rng::with_seed(memtable.log_number);
-    let (mut passed, mut chosen) = (0, rng.u64(..stride));
-    let inputs = Input::of_memtable(memtable, Direction::Forward).collect();
-    let mut merge = Merge::new(inputs, Direction::Forward, None)?;
-    while let Some(input) = merge.top() {
-        if passed == chosen
-            && let (key, Some(version)) = input.entry_at(reader.seq)
-            && is_live(reader, newer, key, version)
+) {
+    let keys = memtable.keys();
+    let count = keys.div_ceil(stride as usize);
+    for record in memtable.sample(count) {
+        if let Some(version) = record.version_at(reader.seq)
+            && is_live(reader, newer, record.key(), version)
         {
-            tally.add(version, stride as f64);
+            tally.add(version, keys as f64 / count as f64);
         }
-        passed += 1;
-        if passed == stride {
-            (passed, chosen) = (0, rng.u64(..stride));
-        }
-        merge.step_past_key()?;
     }
-    Ok(())
 }
 
 fn sample_table(

@@ -61,7 +61,9 @@ pub(crate) fn compact_if_due(
     let mut state = upkeep.lock();
     state.running.retain(|region| *region != slice.region);
     if let Err(error) = &result {
-        (state.merges, state.estimated) = Default::default();
+        // The other merges go on, since they may make the room that this one lacked.
+        state.merges.retain(|merge| !merge.region.meets(&slice.region));
+        state.estimated = None;
         // Mark a damaged table, so that later compactions leave it out.
         if let Error::Damaged { path, .. } = error
             && let Some(stored) =
@@ -85,9 +87,12 @@ fn pick(
     upkeep.scan_cost_ns = runs.iter().map(|run| run.scan_cost_ns).sum();
     slices::retire(&runs, upkeep);
     let mut estimated = None;
-    if upkeep.merges.is_empty() && now.call_for_estimate(view, partition, upkeep.estimated) {
+    if upkeep.merges.is_empty()
+        && runs.len() <= picker::FAR_TOO_MANY_RUNS
+        && now.call_for_estimate(view, partition, upkeep.estimated)
+    {
         let until_ms = garbage::estimate(store, &partition.runs, &retention, &mut runs)?;
-        estimated = Some(now.of_estimate(view, picker::tables_below(&runs), until_ms));
+        estimated = Some(now.of_estimate(view, partition.added, until_ms));
     }
     let share = if now.is_idle { picker::IDLE_GARBAGE } else { picker::BUSY_GARBAGE };
     let slice = picker::pick(&runs, upkeep, &limits(store), share);
@@ -133,7 +138,10 @@ pub(crate) fn enqueue_changed(store: &Store) {
 /// Whether a partition has so many runs that even a program which added little must merge some.
 pub(crate) fn is_far_behind(keyspace: &KeyspaceState, partition: usize) -> bool {
     let view = keyspace.last_view();
-    view.layout.partitions.get(partition).is_some_and(|each| each.runs.len() > 2 * picker::MAX_RUNS)
+    view.layout
+        .partitions
+        .get(partition)
+        .is_some_and(|each| each.runs.len() > picker::FAR_TOO_MANY_RUNS)
 }
 
 /// Rewrites each of the partitions that `choose` names as one run.

@@ -19,6 +19,8 @@ use crate::keys::KeyRange;
 /// The most runs that a partition has once compaction is idle. Fewer cost more writes, and more cost
 /// every read a little.
 pub(super) const MAX_RUNS: usize = 6;
+/// With more, their number is all that counts.
+pub(super) const FAR_TOO_MANY_RUNS: usize = 2 * MAX_RUNS;
 /// The garbage that may stay for each live byte while writes go on, and once they have stopped. To
 /// keep to a share `s`, each byte that dies costs `1 / s` bytes of rewriting.
 pub(super) const BUSY_GARBAGE: f64 = 0.75;
@@ -61,7 +63,7 @@ pub(super) fn rewrite_all(runs: &[RunSummary]) -> Option<Merge> {
 }
 
 /// A number above those of all the tables, and not above that of any that is written later.
-pub(super) fn tables_below(runs: &[RunSummary]) -> u64 {
+fn tables_below(runs: &[RunSummary]) -> u64 {
     runs.iter().flat_map(|run| &run.tables).map(|table| table.number + 1).max().unwrap_or(0)
 }
 
@@ -93,7 +95,7 @@ impl Picker<'_> {
         }
         // A merge for garbage often does away with runs too, so it goes first unless they pile up.
         let for_garbage = self.collect_garbage(garbage_share);
-        if !for_garbage.is_empty() && self.runs.len() <= 2 * MAX_RUNS {
+        if !for_garbage.is_empty() && self.runs.len() <= FAR_TOO_MANY_RUNS {
             return for_garbage;
         }
         let merge = self.bound_runs(self.runs, MAX_RUNS).or_else(|| self.spare_scans());
@@ -110,7 +112,14 @@ impl Picker<'_> {
                     below.get(next).is_none_or(|other| table.max_key < other.min_key)
                 })
         };
-        self.runs.windows(2).find(fits_below).map(merge_of)
+        let first = self.runs.windows(2).position(|pair| fits_below(&pair))?;
+        // The runs that carry on upward from there go in the same step.
+        let carries_on = |pair: &&[RunSummary]| {
+            fits_below(pair)
+                && pair[0].tables.iter().all(|it| it.max_key < pair[1].tables[0].min_key)
+        };
+        let pairs = self.runs[first..].windows(2).take_while(carries_on).count().max(1);
+        Some(merge_of(&self.runs[first..=first + pairs]))
     }
 
     /// The binomial schedule (Mathieu, Staelin and Young, "Bigtable Merge Compaction", 2014), which
@@ -160,13 +169,16 @@ impl Picker<'_> {
     fn collect_garbage(&self, share: f64) -> Vec<Merge> {
         let tables = || self.runs.iter().flat_map(|run| &run.tables);
         let least_bytes = MIN_GARBAGE_BYTES.min(self.limits.table_bytes / slices::TINY_PARTS);
-        if tables().map(|table| self.freed_bytes(table, true)).sum::<u64>() < least_bytes {
+        let garbage = tables().map(|table| self.freed_bytes(table, true).max(table.garbage.stale));
+        if garbage.sum::<u64>() < least_bytes {
             return Vec::new();
         }
         let rewrites_below = tables_below(self.runs);
         let for_stretch = |stretch: &Stretch| {
             let runs = self.best_first_run(stretch, share)?..=self.runs.last()?.number;
-            Some(Merge { region: Region { runs, keys: stretch.keys() }, rewrites_below })
+            let low = self.start_of_garbage(stretch, *runs.start()).into();
+            let keys = KeyRange { low, ..stretch.keys() };
+            Some(Merge { region: Region { runs, keys }, rewrites_below })
         };
         let merges: Vec<_> = slices::stretches(tables()).iter().filter_map(for_stretch).collect();
         if !merges.is_empty() {
@@ -180,6 +192,19 @@ impl Picker<'_> {
         let tombstones =
             if takes_all_runs && self.is_bottom { table.garbage.tombstones } else { 0 };
         (table.garbage.stale + table.garbage.shadowed + tombstones).min(table.bytes)
+    }
+
+    /// Where the garbage of `stretch` begins in earnest, in the runs from `first_run` on. So a merge that
+    /// a close has cut short does not rewrite what it has finished.
+    fn start_of_garbage<'a>(&self, stretch: &Stretch<'a>, first_run: u64) -> &'a [u8] {
+        let tables = || stretch.tables.iter().filter(|table| table.run >= first_run);
+        let total: u64 = tables().map(|table| self.freed_bytes(table, true)).sum();
+        let mut passed = 0;
+        let first = tables().find(|table| {
+            passed += self.freed_bytes(table, true);
+            64 * passed > total
+        });
+        first.map_or(&[], |table| table.min_key)
     }
 
     /// If `stretch` has too much garbage, the run from which a merge frees most for what it writes.

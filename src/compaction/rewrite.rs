@@ -9,8 +9,9 @@ use crate::read::input::Input;
 use crate::read::merge::Merge;
 use crate::store::Store;
 
-/// How often a rewrite looks whether the store is closing.
+/// A rewrite looks whether the store is closing after so many keys, or so many bytes of values.
 const KEYS_BETWEEN_CHECKS: u64 = 4096;
+const BYTES_BETWEEN_CHECKS: usize = 1 << 20;
 
 /// Writes what `retention` keeps of `inputs`, which are newest first, to `output`.
 pub(crate) fn rewrite(
@@ -31,9 +32,10 @@ pub(crate) fn rewrite_reporting(
     progress: &mut dyn FnMut(u64),
 ) -> Result<()> {
     let mut merge = Merge::new(inputs, Direction::Forward, None)?;
-    let mut keys = 0;
+    let (mut keys, mut unchecked_bytes) = (0, 0);
     while let Some(input) = merge.top() {
         let (key, newest) = input.entry_at(retention.newest_seq);
+        unchecked_bytes += newest.map_or(0, |version| version.payload().len());
         match newest.map(|version| retention.keep(key, version)) {
             // The common case, which copies nothing: no reader needs a second version.
             Some(Kept { version: kept, next_reader })
@@ -47,7 +49,8 @@ pub(crate) fn rewrite_reporting(
             _ => rewrite_versions(&mut merge, retention, output)?,
         }
         keys += 1;
-        if keys % KEYS_BETWEEN_CHECKS == 0 {
+        if keys % KEYS_BETWEEN_CHECKS == 0 || unchecked_bytes >= BYTES_BETWEEN_CHECKS {
+            unchecked_bytes = 0;
             store.health.check_not_cancelled()?;
             progress(keys);
         }

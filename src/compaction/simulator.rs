@@ -71,8 +71,7 @@ impl Simulator {
     }
 
     fn flush(&mut self, keys: std::ops::Range<u64>, bytes: u64) {
-        let (count, number) =
-            (bytes.div_ceil(TABLE_BYTES), self.runs.keys().last().map_or(0, |last| last + 1));
+        let (count, number) = (bytes.div_ceil(TABLE_BYTES), self.next_number);
         let bound = |at: u64| keys.start + (keys.end - keys.start) / count * at;
         let tables =
             (0..count).map(|at| self.table(bound(at), bound(at + 1), bytes / count)).collect();

@@ -124,13 +124,9 @@ fn is_pending(merge: &Merge, table: &TableSummary) -> bool {
 
 /// Forgets the merges that are done.
 pub(super) fn retire(runs: &[RunSummary], upkeep: &mut Upkeep) {
-    upkeep.merges.retain_mut(|merge| {
-        // The number of a newest run that is gone will be given to a flush, which is no part of this.
-        let (first, last) = merge.region.runs.clone().into_inner();
-        let newest = runs.iter().map(|run| run.number).rfind(|&number| number <= last);
-        merge.region.runs = first..=newest.unwrap_or(first);
-        tables_in(runs, &merge.region.runs).any(|table| is_pending(merge, table))
-    });
+    upkeep
+        .merges
+        .retain(|merge| tables_in(runs, &merge.region.runs).any(|table| is_pending(merge, table)));
 }
 
 /// The next slice of the merge whose turn it is, noted as running. `None` if all that are left must

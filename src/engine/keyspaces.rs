@@ -103,8 +103,10 @@ impl Engine {
         self.store.publish(|catalog| Ok(catalog.remove_keyspace(keyspace.id)))
     }
 
-    /// About how many live keys `keyspace` has. It is exact for a few thousand entries.
-    pub fn approximate_len(&self, keyspace: &KeyspaceState) -> Result<u64> {
-        self.store.read(keyspace, |reader| self.live_keys.estimate(keyspace.id, reader))
+    /// About how many live keys `keyspace` has. If it cannot be sampled, all its entries count.
+    pub fn approximate_len(&self, keyspace: &KeyspaceState) -> u64 {
+        let estimate =
+            self.store.read(keyspace, |reader| self.live_keys.estimate(keyspace.id, reader));
+        estimate.unwrap_or_else(|_| keyspace.last_view().entries())
     }
 }

@@ -145,6 +145,13 @@ impl Index {
         }
     }
 
+    /// The ID of each key's newest record, roughly in the order of the keys' hashes.
+    pub fn record_ids(&self) -> impl Iterator<Item = u32> {
+        let overflow: Vec<u64> = self.overflow.read().values().copied().collect();
+        let taken = self.slots.iter().map(|slot| slot.load(Acquire)).filter(|&word| word != 0);
+        taken.chain(overflow).map(|word| word as u32)
+    }
+
     /// A copy with twice the slots.
     pub fn grown(&self, arena: &Arena) -> Self {
         let mut grown = Self::new(2 * self.keys());

@@ -113,6 +113,11 @@ impl Memtable {
         Record::back_from(self.arena.bytes(), latest)
     }
 
+    /// The newest records of `count` keys that are as good as drawn at random.
+    pub fn sample(&self, count: usize) -> impl Iterator<Item = Record<'_>> {
+        self.index.record_ids().take(count).map(|id| Record::at(self.arena.bytes(), id))
+    }
+
     /// Distinct keys.
     pub fn keys(&self) -> usize {
         self.index.keys()

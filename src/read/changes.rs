@@ -34,8 +34,10 @@ impl Reader<'_> {
         }
         let mut candidates = SmallVec::<[_; 16]>::new();
         // A reshard may have brought a routing that refuses the key, which then cannot be there.
-        let Ok(partition) = self.view.layout.partition_of(key) else { return Ok(false) };
-        partition.skip_index.for_each_candidate(key, |candidate| candidates.push(candidate));
+        let Ok(number) = self.view.layout.routing.partition_of(key) else { return Ok(false) };
+        self.view.layout.partitions[number]
+            .skip_index
+            .for_each_candidate(key, |candidate| candidates.push(candidate));
         for candidate in candidates.into_iter().filter(|candidate| candidate.stored.max_seq() > seq)
         {
             let is_newer = |entry: Entry| {
@@ -51,11 +53,12 @@ impl Reader<'_> {
     }
 
     /// The same for all the keys of `ranges`, which are in order and don't overlap.
-    pub fn was_any_written_since(&self, ranges: &[KeyRange], seq: u64) -> Result<bool> {
+    pub fn was_any_written_since(&self, ranges: &[&KeyRange], seq: u64) -> Result<bool> {
         let first_reaching =
             |key: &[u8]| ranges.get(ranges.partition_point(|range| !range.ends_after(key)));
         let is_new = |written: u64| seq < written && written <= self.seq;
-        for tombstone in self.view.range_tombstones().filter(|tombstone| is_new(tombstone.seq)) {
+        let newer = self.view.range_tombstones().rev().take_while(|tombstone| tombstone.seq > seq);
+        for tombstone in newer.filter(|tombstone| is_new(tombstone.seq)) {
             if first_reaching(&tombstone.range.low)
                 .is_some_and(|range| tombstone.range.ends_after(&range.low))
             {
@@ -70,7 +73,7 @@ impl Reader<'_> {
                 return Ok(true);
             }
         }
-        for range in ranges.iter().filter(|_| !self.has_flushed_nothing_since(seq)) {
+        for &range in ranges.iter().filter(|_| !self.has_flushed_nothing_since(seq)) {
             let mut merge = Query::new(*self, range.clone())
                 .merge(Direction::Forward, |input| !input.is_older_than(seq + 1))?;
             while let Some((_, version)) = merge

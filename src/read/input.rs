@@ -91,6 +91,13 @@ impl Input {
         }
     }
 
+    /// Whether every version is newer than `seq`, as far as can be told without reading them.
+    pub fn is_newer_than(&self, seq: u64) -> bool {
+        let is_newer =
+            |stored: &StoredTable| stored.table.properties().min_seq.max(stored.base_seq) > seq;
+        matches!(self, Self::Run(run) if run.tables[run.range.clone()].iter().all(is_newer))
+    }
+
     /// Whether it has no version above `seq` between where seeks to `from` and to `until` end, as far
     /// as can be told without reading them.
     pub fn is_older_between(&self, seq: u64, from: Option<&[u8]>, until: Option<&[u8]>) -> bool {

@@ -64,7 +64,9 @@ impl Scan {
 
     #[inline(always)]
     fn unsought(query: &Query, direction: Direction) -> Result<Self> {
-        let mut inputs = query.inputs(direction, |_| true)?;
+        let is_of_the_past = query.seq < query.view.min_read_seq;
+        let mut inputs =
+            query.inputs(direction, |input| !(is_of_the_past && input.is_newer_than(query.seq)))?;
         inputs.iter_mut().for_each(|input| input.read_only_as_of(query.seq));
         let merge = Merge::unsought(inputs, direction);
         Ok(Self { merge, direction, state: State::Ended, stretch: None })
@@ -108,7 +110,8 @@ impl Scan {
             Direction::Backward => from.map_or(Unbounded, Excluded),
         };
         self.stretch = query.view.dead_stretches.find(first_key, query.seq, query.time_ms);
-        let stretch = self.stretch.as_ref().map(|it| (it.seq, it.range.end(direction)));
+        let stretch =
+            self.stretch.as_ref().map(|it| (it.skips_up_to(query.seq), it.range.end(direction)));
         self.merge.seek(Some(&query.view.disk), |input, _| match stretch {
             Some((seq, end)) if input.is_older_between(seq, from, end) => {
                 end.map_or(Target::End, |end| Target::Key(Some(end)))
@@ -240,14 +243,16 @@ impl Scan {
     /// covers it, its input skips all that they cover.
     fn pass_over(&mut self, query: &Query) -> Result<()> {
         let input = self.merge.top().expect("there is a top entry");
-        let (key, Some(version)) = input.entry_at(query.seq) else { return self.merge.step() };
-        let stretch = self.stretch.as_ref().filter(|it| version.seq <= it.seq);
-        let covering = stretch.map(|it| (it.seq, &it.range)).or_else(|| {
-            let tombstone = query.view.covering(key, version.seq, query.seq)?;
+        let (key, version) = input.entry_at(query.seq);
+        let written = version.map_or(u64::MAX, |version| version.seq);
+        let stretch = self.stretch.as_ref().map(|it| (it.skips_up_to(query.seq), &it.range));
+        let covering = stretch.filter(|&(seq, _)| written <= seq).or_else(|| {
+            let tombstone = query.view.covering(key, written, query.seq)?;
             Some((tombstone.seq - 1, &tombstone.range))
         });
         match covering {
             Some((seq, range)) => self.merge.skip_older(seq, range.end(self.direction)),
+            None if version.is_none() => self.merge.step(),
             None => self.merge.step_past_key(),
         }
     }

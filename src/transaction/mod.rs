@@ -6,6 +6,7 @@
 //! the same had it run at that instant, so transactions are serializable in the order of their commits.
 
 mod own_writes;
+mod range_set;
 mod read_set;
 mod reader;
 pub(crate) mod scan;

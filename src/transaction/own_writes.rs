@@ -8,6 +8,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use skipstone_sstable::Direction;
 
+use super::range_set::RangeSet;
 use crate::keys::KeyRange;
 use crate::range_tombstones::{RangeTombstone, RangeTombstones};
 use crate::value::Value;
@@ -29,6 +30,9 @@ struct KeyspaceWrites {
     /// Each key's writes, with their numbers, oldest first.
     keys: BTreeMap<Vec<u8>, Vec<(u64, OwnValue)>>,
     range_tombstones: RangeTombstones,
+    /// Where scans have found that the writes leave no key, and how many writes that takes. Without
+    /// it, to take the first key again and again would step over all the earlier deletes each time.
+    emptied: (RangeSet, u64),
 }
 
 impl OwnWrites {
@@ -43,6 +47,9 @@ impl OwnWrites {
             match op {
                 Op::Set(key, kind) => {
                     let value = kind.value().map(|value| (value.into(), kind.expires_ms()));
+                    if value.is_some() {
+                        writes.emptied.0.remove(key);
+                    }
                     writes
                         .keys
                         .entry(key.into())
@@ -70,6 +77,27 @@ impl OwnWrites {
     /// The range of a range delete among the first `count` writes that covers `key`.
     pub fn covering(&self, keyspace: u32, key: &[u8], count: u64) -> Option<&KeyRange> {
         Some(&self.keyspaces.get(&keyspace)?.range_tombstones.covering(key, 0, count)?.range)
+    }
+
+    /// Notes that `range` has no key after the first `count` writes.
+    pub fn note_emptied(&mut self, keyspace: u32, range: KeyRange, count: u64) {
+        if let Some(writes) = self.keyspaces.get_mut(&keyspace).filter(|_| count == self.count) {
+            writes.emptied.0.insert(range);
+            writes.emptied.1 = count;
+        }
+    }
+
+    /// Ranges that are known to have no key after the first `count` writes.
+    pub fn emptied(&self, keyspace: u32, count: u64) -> Option<&RangeSet> {
+        let (ranges, needed_count) = &self.keyspaces.get(&keyspace)?.emptied;
+        (*needed_count <= count).then_some(ranges)
+    }
+
+    /// Each key that the writes set, with its last value. `None` if they also delete a range.
+    pub fn all_keys(&self, keyspace: u32) -> Option<Vec<(Vec<u8>, OwnValue)>> {
+        let Some(writes) = self.keyspaces.get(&keyspace) else { return Some(Vec::new()) };
+        let last = writes.keys.iter().map(|(key, all)| (key.clone(), all[all.len() - 1].1.clone()));
+        writes.range_tombstones.is_empty().then(|| last.collect())
     }
 
     /// The first key in `range`, going in `direction`, that any of the writes sets.

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 
 use smallvec::SmallVec;
 
+use super::range_set::RangeSet;
 use crate::error::Result;
-use crate::keys::KeyRange;
 use crate::read::Reader;
 
 #[derive(Default)]
 pub(super) struct ReadSet {
     keys: HashSet<SmallVec<[u8; 32]>>,
-    /// One for each stretch that a scan has been through. A scan extends its own as it goes.
-    pub ranges: Vec<KeyRange>,
+    /// What its scans have been through.
+    pub ranges: RangeSet,
 }
 
 impl ReadSet {
@@ -32,21 +32,7 @@ impl ReadSet {
                 return Ok(true);
             }
         }
-        Ok(!self.ranges.is_empty() && reader.was_any_written_since(&self.joined_ranges(), seq)?)
-    }
-
-    /// The ranges in order, with those that overlap made one.
-    fn joined_ranges(&self) -> Vec<KeyRange> {
-        let mut ranges: Vec<_> =
-            self.ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
-        ranges.sort_by(|a, b| a.low.cmp(&b.low));
-        ranges.dedup_by(|next, joined| {
-            let overlaps = joined.ends_after(&next.low);
-            if overlaps {
-                joined.high = joined.high.take().zip(next.high.take()).map(|(a, b)| a.max(b));
-            }
-            overlaps
-        });
-        ranges
+        let ranges: Vec<_> = self.ranges.iter().collect();
+        Ok(!ranges.is_empty() && reader.was_any_written_since(&ranges, seq)?)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Transaction;
 use super::own_writes::OwnValue;
 use crate::error::Result;
-use crate::keys::ScanRange;
+use crate::keys::{KeyRange, ScanRange};
 use crate::read::lookups::Lookups;
 use crate::read::{Hit, Reader};
 use crate::store::keyspace::KeyspaceState;
@@ -94,7 +94,18 @@ impl Lookups for TransactionReader<'_> {
         })
     }
 
+    /// The snapshot's count, put right for each key that was written. After a range delete, a scan.
     fn len(&self) -> Result<u64> {
+        let written = self.transaction.footprint_with(self.ops).writes.all_keys(self.keyspace.id);
+        if let Some(written) = written {
+            let all = KeyRange::default();
+            self.transaction.footprint.lock().reads_of(self.keyspace).ranges.insert(all);
+            let (keys, values): (Vec<_>, Vec<_>) = written.into_iter().unzip();
+            let added = values.iter().filter_map(|own| self.own_hit(own)).count() as u64;
+            let mut replaced = 0;
+            self.snapshot.for_each_hit(&keys, |_, _| replaced += 1)?;
+            return Ok(self.snapshot.len()? + added - replaced);
+        }
         let (mut scan, mut count) = (self.scan(ScanRange::default()), 0);
         while scan.advance(skipstone_sstable::Direction::Forward)?.is_some() {
             count += 1;

@@ -35,8 +35,6 @@ struct End {
     scan: Option<Scan>,
     /// Whether the transaction has deleted all that the snapshot has from here on.
     is_rest_deleted: bool,
-    /// The place in the read set of the stretch that this end is going through.
-    stretch: Option<usize>,
 }
 
 struct Entry {
@@ -64,29 +62,31 @@ impl TransactionScan {
     pub fn advance(&mut self, direction: Direction) -> Result<Option<(&[u8], &[u8])>> {
         let shared = self.footprint.clone();
         let footprint = &mut *shared.lock();
+        let has_passed_deletes;
         let before = self.remaining.clone();
-        self.current = self.find_next(direction, footprint)?;
+        (self.current, has_passed_deletes) = self.find_next(direction, footprint)?;
 
         // What has been read is what is no longer remaining, or everything if nothing was found.
         let read = match (&self.current, direction) {
-            (None, _) => before,
+            (None, _) => {
+                // The other end may still be moved back, and this one then has more to find.
+                self.remaining = before.clone();
+                before
+            }
             (Some(_), Forward) => KeyRange { high: Some(self.remaining.low.clone()), ..before },
             (Some(entry), Backward) => KeyRange { low: entry.key.clone(), ..before },
         };
-        let ranges = &mut footprint.reads_of(&self.keyspace).ranges;
-        match (&mut self.ends[usize::from(direction == Backward)].stretch, direction) {
-            (Some(at), Forward) => {
-                ranges[*at].high = ranges[*at].high.take().zip(read.high).map(|(a, b)| a.max(b))
-            }
-            (Some(at), Backward) => {
-                ranges[*at].low = read.low.min(std::mem::take(&mut ranges[*at].low))
-            }
-            (stretch, _) if !read.is_empty() => {
-                *stretch = Some(ranges.len());
-                ranges.push(read);
-            }
-            _ => {}
+        if has_passed_deletes {
+            let emptied = match (&self.current, direction) {
+                (None, _) => read.clone(),
+                (Some(entry), Forward) => {
+                    KeyRange { high: Some(entry.key.clone()), ..read.clone() }
+                }
+                (Some(entry), Backward) => KeyRange { low: next_key(&entry.key), ..read.clone() },
+            };
+            footprint.writes.note_emptied(self.keyspace.id, emptied, self.own_count);
         }
+        footprint.reads_of(&self.keyspace).ranges.insert(read);
         Ok(self.current.as_ref().map(|entry| (&entry.key[..], &entry.value[..])))
     }
 
@@ -98,7 +98,7 @@ impl TransactionScan {
             Backward if bounds.ends_after(key) => self.remaining.high = Some(next_key(key)),
             Backward => self.remaining.high = bounds.high.as_deref().map(Vec::from),
         }
-        (end.is_rest_deleted, end.stretch, self.current) = (false, None, None);
+        (end.is_rest_deleted, self.current) = (false, None);
         Scan::seek(&mut end.scan, &self.query, direction, key)
     }
 
@@ -106,23 +106,21 @@ impl TransactionScan {
         self.current.as_ref()?.expires_ms
     }
 
-    /// Takes keys off the remaining range until one has a value.
+    /// Takes keys off the remaining range until one has a value. Also returns whether any had none.
     fn find_next(
         &mut self,
         direction: Direction,
         footprint: &mut Footprint,
-    ) -> Result<Option<Entry>> {
-        let (id, start) = (self.keyspace.id, self.remaining.clone());
-        loop {
+    ) -> Result<(Option<Entry>, bool)> {
+        let (id, mut has_passed_deletes) = (self.keyspace.id, false);
+        while self.skip_emptied(direction, &footprint.writes)? {
             let stored = self.peek_snapshot(direction, &footprint.writes)?;
             let own_key = footprint.writes.first_key(id, &self.remaining, direction);
             let keys = stored.as_ref().map(|entry| &entry.key[..]).into_iter().chain(own_key);
             let Some(key) =
                 if direction == Forward { keys.min() } else { keys.max() }.map(Vec::from)
             else {
-                // The other end may still be moved back, and this one then has more to find.
-                self.remaining = start;
-                return Ok(None);
+                break;
             };
             match direction {
                 Forward => self.remaining.low = next_key(&key),
@@ -137,9 +135,27 @@ impl TransactionScan {
                     .inspect(|entry| footprint.note_expiry(entry.expires_ms)),
             };
             if found.is_some() {
-                return Ok(found);
+                return Ok((found, has_passed_deletes));
             }
+            has_passed_deletes = true;
         }
+        Ok((None, has_passed_deletes))
+    }
+
+    /// Moves past any range that an earlier scan found emptied. Returns whether keys may remain.
+    fn skip_emptied(&mut self, direction: Direction, writes: &OwnWrites) -> Result<bool> {
+        let emptied = writes.emptied(self.keyspace.id, self.own_count);
+        let Some(range) = emptied.and_then(|all| all.at_start_of(&self.remaining, direction))
+        else {
+            return Ok(true);
+        };
+        let Some(end) = range.end(direction) else { return Ok(false) };
+        match direction {
+            Forward => self.remaining.low = end.into(),
+            Backward => self.remaining.high = Some(end.into()),
+        }
+        let scan = &mut self.ends[usize::from(direction == Backward)].scan;
+        Scan::seek(scan, &self.query, direction, end).map(|()| true)
     }
 
     /// The snapshot's first entry in the remaining range that the transaction has not deleted by range.

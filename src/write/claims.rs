@@ -64,6 +64,14 @@ struct Entry {
     scope: Scope,
     thread: Thread,
     is_granted: bool,
+    /// Whether it only keeps a held-up writer's place in the queue. That holds up no other write.
+    is_turn: bool,
+}
+
+impl Entry {
+    fn holds_up(&self, is_in_the_way: impl Fn(&Scope) -> bool) -> bool {
+        self.is_granted && !self.is_turn && is_in_the_way(&self.scope)
+    }
 }
 
 impl Queue {
@@ -71,11 +79,11 @@ impl Queue {
     ///
     /// A thread that holds a claim goes ahead of those that are waiting, perhaps for that very claim.
     /// It never waits for one that is granted, since two threads could then wait for each other.
-    fn obstacle(&self, is_in_the_way: impl Fn(&Scope) -> bool) -> Result<Option<Scope>> {
+    fn obstacle(&self, is_in_the_way: impl Fn(&Entry) -> bool) -> Result<Option<Scope>> {
         let me = thread::current().id();
         let holds_one = self.entries.iter().any(|entry| entry.thread.id() == me);
         let mut others = self.entries.iter().filter(|entry| entry.thread.id() != me);
-        match others.find(|entry| (entry.is_granted || !holds_one) && is_in_the_way(&entry.scope)) {
+        match others.find(|entry| (entry.is_granted || !holds_one) && is_in_the_way(entry)) {
             Some(_) if holds_one => Err(Error::Conflict(
                 "a write inside `update` or `transact` needs a key that another thread is updating"
                     .into(),
@@ -121,20 +129,23 @@ impl Drop for Claim<'_> {
 impl Writer {
     /// Waits until no other thread can write what `scope` covers, until the result is dropped.
     pub fn claim(&self, scope: Scope) -> Result<Claim<'_>> {
+        let claim = self.queue_for(scope, false)?;
+        // A write that took the lock before the claim was granted has ended once the lock is free.
+        drop(self.lock()?);
+        Ok(claim)
+    }
+
+    fn queue_for(&self, scope: Scope, is_turn: bool) -> Result<Claim<'_>> {
         let mut queue = self.claims.queue.lock();
         let (ticket, is_granted) =
-            (queue.next_ticket, queue.obstacle(|other| other.overlaps(&scope))?.is_none());
+            (queue.next_ticket, queue.obstacle(|other| other.scope.overlaps(&scope))?.is_none());
         queue.next_ticket += 1;
-        queue.entries.push(Entry { ticket, scope, thread: thread::current(), is_granted });
+        queue.entries.push(Entry { ticket, scope, thread: thread::current(), is_granted, is_turn });
         self.claims.has_any.store(true, Relaxed);
         while queue.entries.iter().any(|entry| entry.ticket == ticket && !entry.is_granted) {
             parking_lot::MutexGuard::unlocked(&mut queue, thread::park);
         }
-        drop(queue);
-        let claim = Claim { claims: &self.claims, ticket };
-        // A write that took the lock before the claim was made has ended once the lock is free.
-        drop(self.lock()?);
-        Ok(claim)
+        Ok(Claim { claims: &self.claims, ticket })
     }
 
     /// Takes the write lock, once no other thread has a claim whose scope `is_in_the_way`.
@@ -148,26 +159,44 @@ impl Writer {
         }
     }
 
-    /// A writer that is held up makes a claim itself, to get its turn: first on what it met, and if it
-    /// then meets another claim, on the whole store.
+    /// A writer that is held up joins the queue, to get its turn: first for what it met, and if it
+    /// then meets another claim, for the whole store.
     #[cold]
     fn wait_for_claims<'a>(
         &'a self,
         lock: WriteLock<'a>,
         is_in_the_way: &dyn Fn(&Scope) -> bool,
     ) -> Result<WriteLock<'a>> {
-        let Some(scope) = self.claims.queue.lock().obstacle(is_in_the_way)? else {
-            return Ok(lock);
-        };
+        let obstacle = || self.claims.queue.lock().obstacle(|claim| claim.holds_up(is_in_the_way));
+        let Some(scope) = obstacle()? else { return Ok(lock) };
         drop(lock);
         {
-            let _turn = self.claim(scope)?;
+            let _turn = self.queue_for(scope, true)?;
             let lock = self.lock()?;
-            if self.claims.queue.lock().obstacle(is_in_the_way).is_ok() {
+            if obstacle().is_ok() {
                 return Ok(lock);
             }
         }
-        let _turn = self.claim(Scope::Store)?;
+        let _turn = self.queue_for(Scope::Store, true)?;
         self.lock()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_granted_claim_holds_a_write_up() {
+        let other = thread::spawn(thread::current).join().unwrap();
+        let is_held_up = |(is_granted, is_turn)| {
+            let thread = other.clone();
+            let entry = Entry { ticket: 0, scope: Scope::Store, thread, is_granted, is_turn };
+            let queue = Queue { entries: vec![entry], next_ticket: 1 };
+            queue.obstacle(|claim| claim.holds_up(|_| true)).unwrap().is_some()
+        };
+        // If a turn did, writers that had once been held up would hold each other up for ever.
+        let claims = [(true, false), (false, false), (true, true), (false, true)];
+        assert_eq!(claims.map(is_held_up), [true, false, false, false]);
     }
 }

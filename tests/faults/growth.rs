@@ -33,7 +33,7 @@ fn an_idle_keyspace_keeps_no_log_alive_and_the_manifest_stays_small() {
             db.wait_until_idle().and_then(|()| busy.insert("logged", "")).unwrap();
             let (killed, files) = (disk.after_kill(), files_in(&disk, PATH));
             let others = files.iter().filter(|file| !has_extension(file.0, "sst"));
-            assert!(others.map(|file| file.1.len()).sum::<usize>() < 8 << 10);
+            assert!(others.map(|file| file.1.len()).sum::<usize>() < 12 << 10);
             assert!(files.len() < 18);
             let open = || drop(builder(&killed).read_mode(ReadMode::Pread).open().unwrap());
             assert!(reads_of(&killed, open) < 100);

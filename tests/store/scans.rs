@@ -44,6 +44,24 @@ fn a_seek_that_fails_ends_the_scan_with_its_error() {
 }
 
 #[test]
+fn a_snapshot_passes_the_keys_that_came_after_it_at_most_once() {
+    for (is_flushed, most_steps) in [(false, 5100), (true, 0)] {
+        let db = open();
+        db.pause_compaction();
+        let keyspace = db.keyspace("k").unwrap();
+        keyspace.ingest([("z", "")]).unwrap();
+        let snapshot = db.snapshot();
+        (0..5000u32).for_each(|n| keyspace.insert(n.to_be_bytes(), "").unwrap());
+        if is_flushed {
+            keyspace.flush().unwrap();
+        }
+        (0..20).for_each(|_| assert_eq!(snapshot.iter(&keyspace).next().unwrap().unwrap().0, "z"));
+        assert!(keyspace.stats().scan_dead_entries <= most_steps);
+        assert_eq!(keyspace.iter().count(), 5001);
+    }
+}
+
+#[test]
 fn a_snapshot_skips_each_deleted_prefix_in_one_step_after_a_clear() {
     for is_flushed in [false, true] {
         let db = open();

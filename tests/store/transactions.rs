@@ -83,6 +83,50 @@ fn a_key_that_appears_where_none_was_found_is_a_conflict() {
 }
 
 #[test]
+fn so_is_an_import_and_the_removal_of_a_key_that_can_no_longer_be_written() {
+    let import: Change = |db, it| {
+        let source = db.keyspace("source")?;
+        source.insert("c", "")?;
+        let slot = skipstone::shard::slot(b"c");
+        source.export_slots(slot..=slot, "/parcel")?;
+        it.import_slots("/parcel").map(drop)
+    };
+    assert!(!survives(|tx, it| drop(tx.get(it, "c")), import));
+    let change_length: Change = |db, it| {
+        ["b", "d", "f"].into_iter().try_for_each(|key| it.remove(key))?;
+        db.keyspace_with("letters", KeyspaceOptions::default().key_length(8)).map(drop)
+    };
+    assert!(!survives(|tx, it| drop(tx.get(it, "d")), change_length));
+}
+
+#[test]
+fn taking_the_first_key_again_and_again_passes_each_delete_once() {
+    for is_from_the_back in [false, true] {
+        let disk = MemoryFs::default();
+        let db = builder(&disk).read_mode(ReadMode::Pread).open().unwrap();
+        let queue = db.keyspace("queue").unwrap();
+        queue.ingest((0..500u32).map(|n| (n.to_be_bytes(), [0; 1000]))).unwrap();
+        let (mut tx, reads) = (db.transaction(), count_table_calls(&disk, Call::Read));
+        let mut taken = Vec::new();
+        let first = |tx: &Transaction| match is_from_the_back {
+            true => tx.iter(&queue).next_back(),
+            false => tx.iter(&queue).next(),
+        };
+        while let Some(entry) = first(&tx) {
+            let key = entry.unwrap().0;
+            tx.remove(&queue, &key);
+            taken.push(u32::from_be_bytes(key[..].try_into().unwrap()));
+            // One that is put back among the deleted ones is found again.
+            if taken.len() == 300 {
+                tx.insert(&queue, taken[100].to_be_bytes(), "");
+            }
+        }
+        assert_eq!((taken.len(), taken[300], tx.len(&queue).unwrap()), (501, taken[100], 0));
+        assert!(reads() < 4 * 500, "{} reads", reads());
+    }
+}
+
+#[test]
 fn writes_beside_what_was_read_are_not() {
     let reads: [Read; 4] = [
         |tx, it| drop(tx.get(it, "d")),

@@ -57,6 +57,58 @@ fn a_program_that_only_deletes_and_closes_gives_the_space_back() {
     assert_eq!(shape(&disk), (0, 0));
 }
 
+#[test]
+fn so_does_one_that_deletes_most_of_each_partition() {
+    let disk = MemoryFs::default();
+    let options = || skipstone::KeyspaceOptions::default().partitions(16);
+    let open = || builder(&disk).open().unwrap().keyspace_with("k", options()).unwrap();
+    open().ingest(keys(0..50_000).into_iter().map(|key| (key, [0; 100]))).unwrap();
+    let before = shape(&disk).1;
+    open().remove_range(..[240]).unwrap();
+    assert!(shape(&disk).1 < before / 10, "{:?} of {before}", shape(&disk));
+}
+
+#[test]
+fn programs_that_add_little_carry_a_merge_on_from_where_the_last_one_left_it() {
+    let disk = MemoryFs::default();
+    let open = || builder(&disk).memtable_bytes(16 << 10).open().unwrap();
+    let db = open();
+    let keyspace = db.keyspace("k").unwrap();
+    keyspace.ingest(keys(0..20_000).into_iter().map(|key| (key, [1; 100]))).unwrap();
+    let live_bytes = keyspace.stats().disk_bytes;
+    db.pause_compaction();
+    keyspace.ingest(keys(0..20_000).into_iter().map(|key| (key, [2; 100]))).unwrap();
+    db.close().unwrap();
+    for _ in 0..40 {
+        let few = keys(0..20).into_iter().map(|key| (key, [2; 100]));
+        open().keyspace("k").unwrap().ingest(few).unwrap();
+    }
+    assert!(4 * shape(&disk).1 < 7 * live_bytes, "{:?} for {live_bytes}", shape(&disk));
+}
+
+#[test]
+fn a_load_that_ends_after_a_later_flush_counts_as_new() {
+    let db = builder(&MemoryFs::default()).memtable_bytes(64 << 10).open().unwrap();
+    let (keyspace, mut sorted) = (db.keyspace("k").unwrap(), keys(0..20_000));
+    sorted.sort_unstable();
+    keyspace.ingest(sorted.iter().map(|key| (key, [1; 100]))).unwrap();
+    let (live_bytes, mut load) = (keyspace.stats().disk_bytes, keyspace.ingestion().unwrap());
+    sorted.iter().for_each(|key| load.push(key, [2; 100]).unwrap());
+    keyspace.insert("meanwhile", "").and_then(|()| db.flush()).unwrap();
+    db.wait_until_idle().and_then(|()| load.commit()).and_then(|_| db.wait_until_idle()).unwrap();
+    assert!(8 * keyspace.stats().disk_bytes < 9 * live_bytes);
+}
+
+#[test]
+fn a_small_keyspace_forgets_its_range_deletes() {
+    let db = builder(&MemoryFs::default()).open().unwrap();
+    let keyspace = db.keyspace("k").unwrap();
+    keyspace.ingest([("a", ""), ("z", "")]).unwrap();
+    (0..20_000).for_each(|n| keyspace.remove_prefix(format!("m{n:05}")).unwrap());
+    db.flush().and_then(|()| db.wait_until_idle()).unwrap();
+    assert_eq!((keyspace.stats().range_deletes, keyspace.len().unwrap()), (0, 2));
+}
+
 /// A store of about 50 tables, whose next merge takes in all of them.
 fn overwritten_once(disk: &MemoryFs, threads: usize) -> (Db, Keyspace) {
     let db = builder(disk).memtable_bytes(16 << 10).compaction_threads(threads).open().unwrap();
@@ -248,7 +300,7 @@ fn the_live_keys_are_estimated_within_a_twentieth() {
         for end in [0, rng.u8(..64)] {
             keyspace.remove_range(..[end]).unwrap();
             live.retain(|key| key[0] >= end);
-            let estimate = keyspace.approximate_len().unwrap();
+            let estimate = keyspace.approximate_len();
             assert!(
                 20 * estimate.abs_diff(live.len() as u64) <= live.len() as u64,
                 "{estimate} for {}",

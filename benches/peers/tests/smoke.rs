@@ -51,6 +51,13 @@ fn kept_stores_are_loaded_once_and_no_row_changes_them() {
 }
 
 #[test]
+fn transfers_leave_the_right_balances_in_every_engine() {
+    let output = peers(&["--smoke", "--transactions"]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(String::from_utf8_lossy(&output.stdout).matches("| transfer, ").count(), 3);
+}
+
+#[test]
 fn an_unknown_name_is_refused_with_the_known_ones() {
     let output = peers(&["--smoke", "--rows", "gets"]);
     assert!(!output.status.success());
