@@ -56,7 +56,7 @@ pub enum Error {
     #[error("the store takes no more writes until it is reopened: {0}")]
     NeedsReopen(Box<Error>),
 
-    /// Restore the file from a backup: its bytes are not the ones that were written.
+    /// Restore a backup, or [repair](crate::repair()) the store: a file's bytes are not the ones that were written.
     #[error("{} is damaged at offset {offset}: {what}", path.display())]
     #[non_exhaustive]
     Damaged {

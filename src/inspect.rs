@@ -3,12 +3,15 @@
 //! Nothing here changes a file or takes the lock, so it works beside a live writer. Tables are
 //! [`skipstone_sstable::Table`]s, which can show their layout, filters and entries.
 
+mod log;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skipstone_shard::Routing;
 pub use skipstone_sstable::Table;
 
+pub use self::log::{Log, LogBatch, LogPart, LogWrite, read_log};
 use crate::catalog::{Catalog, OpenTables};
 use crate::engine::follow::{beside_writer, replay_logs};
 use crate::error::{Error, IoContext, Result};

@@ -24,6 +24,8 @@
 mod api; // The handles that users call.
 pub mod inspect; // Reading a store's files without opening it.
 
+mod repair; // Making a damaged store whole again.
+
 mod stats; // What a keyspace holds, and what its filters have saved.
 
 mod transaction; // Optimistic transactions.
@@ -87,6 +89,7 @@ pub use explanation::{
     Verdict,
 };
 pub use options::{Durability, FilterPolicy, KeyspaceConfig, KeyspaceOptions, ReadMode};
+pub use repair::{LostRange, LostWrites, RepairReport, repair};
 pub use skipstone_filter::Target;
 pub use skipstone_shard::{self as shard, Routing};
 pub use skipstone_sstable::{Compression, PrefixRule};

@@ -11,6 +11,7 @@ use crate::fs::table_files::Access;
 use crate::fs::{FileSystem, RealFs};
 use crate::inspect::{self, Verification};
 use crate::options::{Durability, ReadMode};
+use crate::repair::{RepairReport, repair_with};
 use crate::store::budget::Budget;
 
 /// Opens a store with settings other than the defaults.
@@ -120,7 +121,24 @@ impl Builder {
         inspect::verify_with(&self.path, self.access)
     }
 
+    /// As [`repair`](crate::repair()), with this builder's file system and memory budget.
+    pub fn repair(self) -> Result<RepairReport> {
+        let (opening, path) = self.into_opening(false)?;
+        repair_with(opening, &path)
+    }
+
+    /// Reports what [`Builder::repair`] would find and lose, and changes no file.
+    pub fn repair_dry_run(mut self) -> Result<RepairReport> {
+        self.access.is_read_only = true;
+        self.repair()
+    }
+
     fn open_with(self, may_create: bool) -> Result<Db> {
+        let (opening, path) = self.into_opening(may_create)?;
+        Ok(Db { engine: opening.open(&path)? })
+    }
+
+    fn into_opening(self, may_create: bool) -> Result<(Opening, PathBuf)> {
         let Self {
             path,
             access,
@@ -131,7 +149,7 @@ impl Builder {
             compaction_threads,
         } = self;
         let budget = Budget::new(budget_bytes, memtable_bytes, compaction_threads)?;
-        Ok(Db { engine: Opening { access, budget, clock, durability, may_create }.open(&path)? })
+        Ok((Opening { access, budget, clock, durability, may_create }, path))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::keys::KeyRange;
 use crate::read::scan::Query;
 use crate::store::Store;
 
-const LABEL: &str = "EXPORT";
+pub(crate) const LABEL: &str = "EXPORT";
 const LABEL_MAGIC: &[u8; 8] = b"SKIPEXP\n";
 const RECEIPT: &str = "IMPORTED";
 const RECEIPT_MAGIC: &[u8; 8] = b"SKIPIMP\n";

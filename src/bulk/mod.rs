@@ -1,7 +1,7 @@
 //! Work on whole tables at a time, which bypasses the write-ahead log and the memtables.
 
 pub(crate) mod checkpoint;
-mod export;
+pub(crate) mod export;
 pub(crate) mod ingest;
 pub(crate) mod reshard;
 pub(crate) mod slots;

@@ -23,7 +23,7 @@ use skipstone_sstable::Outline;
 
 use self::layout::Layout;
 use self::partition::Partition;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fs::table_files::TableFiles;
 use crate::ids::FileId;
 use crate::manifest::{KeyspaceEntry, Manifest, TableEntry};
@@ -95,10 +95,7 @@ impl OpenTables {
         }
         let file = self.files.file(entry.file, true);
         let table = Arc::new(file.open()?);
-        if entry.known_outline().is_some_and(|listed| *listed != table.outline()) {
-            let what = "its size or keys are not those in the manifest";
-            return Err(Error::damaged(&file.path(), 0, what));
-        }
+        entry.check(&table)?;
         let stored =
             StoredTable { table, file, base_seq: entry.base_seq, applied_seq: entry.applied_seq };
         self.open.insert(entry.file.id, stored.clone());

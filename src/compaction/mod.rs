@@ -12,6 +12,7 @@ pub(crate) mod flush;
 pub(crate) mod garbage;
 mod job;
 pub(crate) mod live_keys;
+pub(crate) mod mend;
 pub(crate) mod output;
 mod picker;
 pub(crate) mod retention;
@@ -152,7 +153,21 @@ pub(crate) fn compact_fully(
 ) -> Result<()> {
     let _no_other_compaction = store.compactions.reserve(keyspace.id, &store.health)?;
     let partitions = choose(&keyspace.last_view())?;
-    partitions.into_iter().try_for_each(|partition| compact_partition(store, keyspace, partition))
+    let compact = |partition| {
+        while let Err(error) = compact_partition(store, keyspace, partition) {
+            mend::mend_or_fail(store, keyspace, partition, error)?;
+        }
+        Ok(())
+    };
+    // Damage in one partition does not keep the others from being compacted.
+    let mut damage = Ok(());
+    for result in partitions.into_iter().map(compact) {
+        match result {
+            Err(Error::Damaged { .. }) => damage = damage.and(result),
+            _ => result?,
+        }
+    }
+    damage
 }
 
 /// It goes in rounds, with a slice for each of the store's compaction threads.

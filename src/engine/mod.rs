@@ -10,7 +10,7 @@ mod open;
 mod reclaim;
 pub(crate) mod snapshot;
 mod threads;
-mod unlisted;
+pub(crate) mod unlisted;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;

@@ -1,6 +1,5 @@
 //! Opening a store: taking its lock, and recovering from however the last writer ended.
 
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,8 +9,8 @@ use super::follow::Follower;
 use super::{Engine, Running, threads, unlisted};
 use crate::catalog::{Catalog, OpenTables};
 use crate::clock::Clock;
-use crate::error::{Error, IoContext, Result};
-use crate::fs::directory::{Directory, LOCK};
+use crate::error::{Error, Result};
+use crate::fs::directory::Directory;
 use crate::fs::table_files::Access;
 use crate::ids::StoreId;
 use crate::limits::MIN_MEMORY_BUDGET_BYTES;
@@ -99,11 +98,7 @@ fn lock_or_create(
     if !StoredManifest::is_in(directory)? && !may_create {
         return Err(Error::no_store(&directory.path));
     }
-    let path = directory.path.join(LOCK);
-    let lock = match directory.fs().lock(&path) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(Error::Locked { path }),
-        locked => locked.doing("lock", &path)?,
-    };
+    let lock = directory.lock()?;
     if let Some(stored) = StoredManifest::find(directory)? {
         return Ok((lock, stored));
     }

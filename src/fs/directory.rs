@@ -74,6 +74,15 @@ impl Directory {
         }
     }
 
+    /// Takes the writer's lock, until the result is dropped.
+    pub fn lock(&self) -> Result<Box<dyn Send + Sync>> {
+        let path = self.path.join(LOCK);
+        match self.fs.lock(&path) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Locked { path }),
+            locked => locked.doing("lock", &path),
+        }
+    }
+
     /// Another handle on the same directory, which is released separately.
     pub fn share(&self) -> Arc<Self> {
         Self::new(self.path.clone(), self.fs.clone())

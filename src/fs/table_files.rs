@@ -2,12 +2,12 @@
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use skipstone_sstable::{BlockCache, Outline, Table};
+use skipstone_sstable::{BlockCache, Outline, Salvage, Table};
 
 use super::directory::{Directory, TABLE};
 use super::{FileSystem, Source};
@@ -60,6 +60,26 @@ impl TableFiles {
             files: self.clone(),
         })
     }
+
+    /// Opens whatever table is at `path`, to look at it once. A missing file counts as damage.
+    pub fn open_at(&self, path: &Path) -> Result<Table> {
+        Ok(Table::open(path, self.source_at(path).map_err(Error::missing_is_damage)?)?)
+    }
+
+    /// What is left of the table `id` at `path`, which is nothing if the file is missing.
+    pub fn salvage(&self, path: &Path, id: FileId, outline: Option<Outline>) -> Result<Salvage> {
+        let bytes = match self.source_at(path).map(|source| source.mapped()) {
+            Ok(Some(map)) => map,
+            _ => self.directory.read_if_present(path)?.unwrap_or_default().into(),
+        };
+        Ok(Salvage::new(path.into(), bytes, id.id, outline)?)
+    }
+
+    fn source_at(&self, path: &Path) -> Result<Arc<dyn Source>> {
+        let fs = self.directory.fs();
+        let map = (self.access.read_mode == ReadMode::Mmap).then(|| fs.map(path).ok()).flatten();
+        map.map_or_else(|| fs.open(path), Ok).doing("open", path)
+    }
 }
 
 /// A table's file. Once the manifest does not list it, because it was compacted away or never
@@ -101,9 +121,6 @@ impl TableFile {
         let path = self.path();
         let source = self.source().doing("open", &path).map_err(Error::missing_is_damage)?;
         let table = Table::open(&path, source)?;
-        if table.id() != self.id.id {
-            return Err(Error::damaged(&path, 0, "it is not the table that the manifest lists"));
-        }
         Ok(table.with_cache(self.files.block_cache.clone()))
     }
 

@@ -1,9 +1,10 @@
 //! An edit: one atomic change to the manifest, and its bytes.
 
 use skipstone_sstable::codec::{Decoder, put_bytes, put_list, put_varint};
-use skipstone_sstable::{MAX_SEQ, Outline};
+use skipstone_sstable::{MAX_SEQ, Outline, Table};
 
 use super::KeyspaceSettings;
+use crate::error::{Error, Result};
 use crate::ids::FileId;
 use crate::keys::KeyRange;
 use crate::range_tombstones::RangeTombstone;
@@ -59,6 +60,18 @@ pub(crate) struct TableEntry {
 impl TableEntry {
     pub fn known_outline(&self) -> Option<&Outline> {
         self.outline.as_ref().filter(|outline| outline.is_known())
+    }
+
+    /// Fails unless `table` is the one that it lists.
+    pub fn check(&self, table: &Table) -> Result<()> {
+        let what = if table.id() != self.file.id {
+            "it is not the table that the manifest lists"
+        } else if self.known_outline().is_some_and(|listed| *listed != table.outline()) {
+            "its size or keys are not those in the manifest"
+        } else {
+            return Ok(());
+        };
+        Err(Error::damaged(table.path(), 0, what))
     }
 }
 

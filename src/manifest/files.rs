@@ -75,6 +75,25 @@ impl Header {
         frame(COPY_MAGIC, &[&self.store_id.0.to_le_bytes()[..], &self.home.to_le_bytes()].concat())
     }
 
+    pub fn decode(path: &Path, copy: &[u8]) -> Result<Self> {
+        unframe(path, COPY_MAGIC, copy.get(..HEADER_BYTES).unwrap_or_default(), |_, input| {
+            Some(Self { store_id: StoreId(input.u128()?), home: input.u64()? })
+        })
+    }
+
+    /// A copy with this header, in which each record is from the first of `copies` that has it whole.
+    pub fn splice(&self, copies: [&[u8]; 2]) -> Vec<u8> {
+        let mut out = self.encode();
+        let record_at = |offset| {
+            let in_copy = |&copy: &_| Some((copy, self.edit_at(copy, offset)?.len()));
+            copies.iter().find_map(in_copy).map(|(copy, len)| &copy[offset..][..8 + len])
+        };
+        while let Some(record) = record_at(out.len()) {
+            out.extend(record);
+        }
+        out
+    }
+
     /// The record for `edit`, to be written at `offset`.
     pub fn record(&self, offset: usize, edit: &Edit) -> Vec<u8> {
         let edit = edit.encode();
@@ -88,7 +107,7 @@ impl Header {
 
     /// The edit in the record at `offset`, if the record is whole.
     fn edit_at<'a>(&self, bytes: &'a [u8], offset: usize) -> Option<&'a [u8]> {
-        let mut input = Decoder::new(&bytes[offset..]);
+        let mut input = Decoder::new(bytes.get(offset..)?);
         let (len, sum) = (input.u32()?, input.u32()?);
         input.take(len as usize).filter(|edit| len > 0 && sum == self.checksum(offset, edit))
     }
@@ -96,10 +115,7 @@ impl Header {
 
 /// Replays a copy as far as its records are whole, and returns the result with where they end.
 pub(super) fn replay_copy(path: &Path, bytes: &[u8]) -> Result<(Manifest, usize)> {
-    let start = bytes.get(..HEADER_BYTES).unwrap_or_default();
-    let header = unframe(path, COPY_MAGIC, start, |_, input| {
-        Some(Header { store_id: StoreId(input.u128()?), home: input.u64()? })
-    })?;
+    let header = Header::decode(path, bytes)?;
     let (mut manifest, mut end) =
         (Manifest { header: Some(header), ..Default::default() }, HEADER_BYTES);
     while let Some(encoded) = header.edit_at(bytes, end) {

@@ -11,6 +11,7 @@ mod edit;
 mod files;
 mod format_1;
 mod reader;
+mod remnants;
 mod settings;
 mod writer;
 
@@ -18,8 +19,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub(crate) use self::edit::{Change, Counters, Edit, TableEntry};
-use self::files::{Header, MARKER};
+use self::files::{Header, MARKER, Marker};
 pub(crate) use self::reader::StoredManifest;
+pub(crate) use self::remnants::Remnant;
 pub(crate) use self::settings::KeyspaceSettings;
 pub(crate) use self::writer::ManifestWriter;
 use crate::error::Error;
@@ -53,6 +55,19 @@ pub(crate) struct KeyspaceEntry {
 }
 
 impl Manifest {
+    /// The manifest that `state` builds from nothing, with no store ID.
+    pub fn from_state(state: Edit) -> Self {
+        let mut manifest = Self::default();
+        manifest.apply(state).expect("each keyspace's settings come before its tables");
+        manifest
+    }
+
+    /// Takes in what the last close noted in the marker.
+    fn learn_from(&mut self, marker: &Marker) {
+        self.counters.durable_seq = self.counters.durable_seq.max(marker.durable_seq);
+        self.closed_at_ms = marker.time_ms;
+    }
+
     pub fn store_id(&self) -> Option<StoreId> {
         self.header.map(|header| header.store_id)
     }

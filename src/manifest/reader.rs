@@ -36,6 +36,11 @@ impl Replayed {
 }
 
 impl StoredManifest {
+    /// The marker and the two copies.
+    pub fn paths(directory: &Directory) -> [PathBuf; 3] {
+        [MARKER, COPIES[0], COPIES[1]].map(|name| directory.path.join(name))
+    }
+
     /// Whether the directory holds a store, even a damaged one. It fails for another engine's folder.
     pub fn is_in(directory: &Directory) -> Result<bool> {
         let names = directory.names()?;
@@ -119,10 +124,7 @@ impl StoredManifest {
             let torn = || Manifest::damaged(directory, "neither copy of the manifest is whole");
             return Err(problems.into_iter().next().unwrap_or_else(torn));
         };
-        if let Some(marker) = marker {
-            manifest.counters.durable_seq = manifest.counters.durable_seq.max(marker.durable_seq);
-            manifest.closed_at_ms = marker.time_ms;
-        }
+        marker.inspect(|marker| manifest.learn_from(marker));
         Ok(Self {
             manifest,
             problems,

@@ -215,15 +215,37 @@ pub(crate) struct LogHeader {
 }
 
 impl LogHeader {
+    pub const MAX_BYTES: usize = FRAME_BYTES + 24;
+    /// In format 1 it is shorter, without the store's ID.
+    const FORMAT_1_BYTES: usize = FRAME_BYTES + 8;
+
+    /// The header of the log at `path`. A missing file counts as damage.
+    pub fn of_file(directory: &Directory, path: &Path) -> Result<Self> {
+        let file =
+            directory.fs().open(path).doing("open", path).map_err(Error::missing_is_damage)?;
+        let mut bytes = vec![0; file.size().min(Self::MAX_BYTES as u64) as usize];
+        file.read_at(&mut bytes, 0).doing("read", path)?;
+        Self::read(path, &bytes)
+    }
+
+    /// What it takes to read the records of the log with this `id`, even if its header is damaged.
+    pub fn assumed(id: u64, bytes: &[u8]) -> Self {
+        let len = match Self::read(Path::new(""), bytes) {
+            Ok(header) => header.len,
+            Err(_) if record_at(id, bytes, Self::FORMAT_1_BYTES).is_some() => Self::FORMAT_1_BYTES,
+            Err(_) => Self::MAX_BYTES,
+        };
+        Self { id, store_id: None, len }
+    }
+
     pub fn read(path: &Path, bytes: &[u8]) -> Result<Self> {
         let read = |len| {
             unframe(path, MAGIC, bytes.get(..len).unwrap_or_default(), |_, input| {
                 Some(Self { id: input.u64()?, store_id: input.u128().map(StoreId), len })
             })
         };
-        // In format 1 it is shorter, without the store's ID.
-        match read(FRAME_BYTES + 24) {
-            Err(Error::Damaged { .. }) => read(FRAME_BYTES + 8),
+        match read(Self::MAX_BYTES) {
+            Err(Error::Damaged { .. }) => read(Self::FORMAT_1_BYTES),
             header => header,
         }
     }
@@ -233,13 +255,20 @@ impl LogHeader {
 #[inline]
 pub(crate) fn record_at(id: u64, bytes: &[u8], start: usize) -> Option<Record<'_>> {
     let seed = id.wrapping_add(start as u64);
-    let mut input = Decoder::new(&bytes[start..]);
+    let mut input = Decoder::new(bytes.get(start..)?);
     let (header_sum, header) = (input.u32()?, input.rest().get(..RECORD_HEADER_BYTES - 4)?);
     let (len, payload_sum) = (input.u32().filter(|&len| len > 0)?, input.u32()?);
     let (first_seq, durable_seq) = (input.u64()?, input.u64()?);
     let payload = input.take(len as usize)?;
     let is_whole = header_sum == checksum(seed, header) && payload_sum == checksum(seed, payload);
     is_whole.then_some(Record { start, first_seq, durable_seq, payload })
+}
+
+/// The payload's length and the first sequence number that a record claims, which may be damaged.
+pub(crate) fn unchecked_header(record: &[u8]) -> Option<(usize, u64)> {
+    let mut input = Decoder::new(record.get(4..RECORD_HEADER_BYTES)?);
+    let (len, _payload_sum) = (input.u32()?, input.u32()?);
+    Some((len as usize, input.u64()?))
 }
 
 /// Every whole record of a log, in order, those that lie beyond a bad stretch included.

@@ -23,6 +23,7 @@ pub(crate) const ALIGN: usize = 16;
 const MAX_ENTRIES: usize = 128;
 pub(crate) const CHECKSUM_BYTES: usize = 4;
 const FIXED_BYTES: usize = 8;
+pub(crate) const MAX_HEADER_BYTES: usize = FIXED_BYTES + 3 * MAX_ENTRIES;
 /// Each round of a [`Search`] narrows it to one of so many parts.
 const SEARCH_PARTS: usize = 8;
 const FAILS_CHECKSUM: &str = "an entry fails its checksum";
@@ -38,7 +39,7 @@ pub(crate) struct Damage {
 pub(crate) type Seed = Option<u64>;
 
 #[inline]
-fn tag(hash: u64) -> u8 {
+pub(crate) fn tag(hash: u64) -> u8 {
     (hash >> 24) as u8
 }
 
@@ -85,10 +86,8 @@ impl Header {
     /// Reads the header without checking it.
     #[inline]
     pub fn peek(block: &[u8]) -> Option<Self> {
-        let mut input = Decoder::new(block.get(CHECKSUM_BYTES..)?);
-        let (count, padding) = (usize::from(input.u16()?), usize::from(input.u16()?));
-        let end = block.len().checked_sub(padding)?;
-        (count > 0 && header_bytes(count) <= end).then_some(Self { count, end, seed: None })
+        let (count, end) = Self::count_and_end(block, block.len())?;
+        Some(Self { count, end, seed: None })
     }
 
     #[inline]
@@ -99,6 +98,33 @@ impl Header {
             }
             _ => Err(Damage { at: 0, what: "a block's header fails its checksum" }),
         }
+    }
+
+    /// Whether `bytes` start with a header that passes its checksum, however long its block is.
+    pub fn is_whole(bytes: &[u8], seed: u64) -> bool {
+        Self::of_block(bytes, u32::MAX as usize, seed).is_some_and(|header| {
+            header.count <= MAX_ENTRIES
+                && checked(bytes, 0..header_bytes(header.count), header.seed).is_some()
+                && header.span(bytes, 0).start == header_bytes(header.count)
+        })
+    }
+
+    /// The unchecked header in `head`, for a block of `len` bytes that need not follow it there.
+    pub fn of_block(head: &[u8], len: usize, seed: u64) -> Option<Self> {
+        let (count, end) = Self::count_and_end(head, len)?;
+        Some(Self { count, end, seed: Some(seed) })
+    }
+
+    #[inline(always)]
+    fn count_and_end(head: &[u8], len: usize) -> Option<(usize, usize)> {
+        let mut input = Decoder::new(head.get(CHECKSUM_BYTES..)?);
+        let (count, padding) = (usize::from(input.u16()?), usize::from(input.u16()?));
+        let end = len.checked_sub(padding)?;
+        (count > 0 && header_bytes(count) <= end).then_some((count, end))
+    }
+
+    pub fn tag_at(&self, block: &[u8], position: usize) -> u8 {
+        block[FIXED_BYTES + position]
     }
 
     /// The positions of the entries whose key may have this hash.

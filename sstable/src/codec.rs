@@ -18,6 +18,25 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u32 {
     }
 }
 
+/// Flips each bit of the first `len` of `bytes` in turn, until they pass `is_whole`. It leaves that bit
+/// flipped, and returns its byte's position.
+///
+/// Each try is one more chance in 2³² that wrong bytes pass, so the result is weaker than a checksum.
+pub fn undo_bit_flip(
+    bytes: &mut [u8],
+    len: usize,
+    is_whole: impl Fn(&[u8]) -> bool,
+) -> Option<usize> {
+    for bit in 0..8 * len.min(bytes.len()) {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        if is_whole(bytes) {
+            return Some(bit / 8);
+        }
+        bytes[bit / 8] ^= 1 << (bit % 8);
+    }
+    None
+}
+
 /// Appends an integer in LEB128: seven bits a byte, lowest first.
 #[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut n: u64) {

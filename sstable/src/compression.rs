@@ -62,6 +62,16 @@ pub(crate) fn compress(block: &[u8], seed: u64) -> io::Result<Vec<u8>> {
     Ok(stored)
 }
 
+/// The length of the compressed block that `bytes` start with, if one does and passes its checksum.
+pub(crate) fn checked_len(bytes: &[u8], seed: u64) -> Option<usize> {
+    const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+    let mut input = Decoder::new(bytes);
+    let (sum, _) = (input.u32()?, input.varint()?);
+    input.bytes().filter(|frame| frame.starts_with(&ZSTD_MAGIC))?;
+    let len = (bytes.len() - input.rest().len()).next_multiple_of(ALIGN);
+    (sum == checksum(seed, bytes.get(4..len)?)).then_some(len)
+}
+
 /// The reverse of [`compress`], or `None` if `stored` is damaged.
 pub(crate) fn decompress(stored: &[u8], seed: u64) -> Option<Bytes> {
     let mut input = Decoder::new(stored);

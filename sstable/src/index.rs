@@ -64,6 +64,19 @@ fn level_sizes(blocks: usize) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(blocks.div_ceil(FANOUT)), parents)
 }
 
+/// Whether the bytes at `offset` of a table look like the first leaf of its index, whose links start
+/// with the first two blocks' offsets. No checksum is involved.
+pub(crate) fn may_start_at(table: &[u8], offset: usize) -> bool {
+    table.get(offset..offset + NODE_BYTES).map(|bytes| Node(bytes.into())).is_some_and(|node| {
+        let (first, suffixes) = (node.block(0, 0), node.word(SUFFIXES_WORD));
+        first.start == 0
+            && (1..=offset as u64).contains(&first.end)
+            && node.word(SIZES_WORD) >> 16 < FANOUT
+            && suffixes > 0
+            && suffixes % NODE_BYTES == 0
+    })
+}
+
 /// Gathers separators and offsets while a table is written.
 #[derive(Default)]
 pub(crate) struct Builder {

@@ -17,5 +17,6 @@ mod limits;
 mod log_tail;
 mod mapped_log;
 mod other_processes;
+mod repair;
 mod shortages;
 mod threads;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::store::{delete, keys, load, maintain, partitions, scan, stats};
+use crate::store::{delete, keys, load, maintain, partitions, repair, scan, stats};
 use crate::{filter, output, routing, seeks};
 
 const EXAMPLES: &str = "\
@@ -38,6 +38,8 @@ enum Command {
     Stats(stats::StatsArgs),
     /// Check every byte of a store
     Verify(maintain::VerifyArgs),
+    /// Make a damaged store whole, keeping all that can be read, and say what was lost
+    Repair(repair::RepairArgs),
     /// Merge each partition's tables into one run, dropping what is deleted or expired
     #[command(after_help = "Example:\n  skipstone compact seen")]
     Compact(crate::store::KeyspaceArgs),
@@ -92,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Scan(args) => scan::run(args, out),
         Command::Stats(args) => stats::run(args, out),
         Command::Verify(args) => maintain::verify(args, out),
+        Command::Repair(args) => repair::run(args, out),
         Command::Compact(args) => maintain::compact(args),
         Command::Backup(args) => maintain::backup(args),
         Command::Reshard(args) => partitions::reshard(args, out),

@@ -5,6 +5,7 @@
 
 mod describe;
 mod filters;
+mod log;
 mod probe;
 mod scan;
 mod tables;
@@ -26,7 +27,7 @@ Examples:
 
 Exit status: 0 done or found, 1 nothing found, 2 error or damage.";
 
-/// Looks inside Skipstone's tables. It changes nothing, and works beside a running writer.
+/// Looks inside Skipstone's tables and logs. It changes nothing, and works beside a running writer.
 #[derive(Parser)]
 #[command(name = "sstdump", version, after_help = EXAMPLES, max_term_width = 100)]
 enum Command {
@@ -58,6 +59,9 @@ enum Command {
         #[command(flatten)]
         tables: TableArgs,
     },
+    /// The batches in write-ahead logs, past any damage. PATH is a log or a store
+    #[command(after_help = "Example:\n  sstdump log mystore")]
+    Log(TableArgs),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(sstdump completions bash)")]
     Completions {
@@ -76,6 +80,7 @@ pub fn main() -> ExitCode {
         Command::Verify(tables) => describe::verify(&tables, out),
         Command::Filter(tables) => filters::run(&tables, out),
         Command::Probe { key, tables } => probe::run(&key, &tables, out),
+        Command::Log(logs) => log::run(&logs, out),
         Command::Completions { shell } => out.completions(shell, Command::command()),
     })
 }

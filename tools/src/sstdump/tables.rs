@@ -18,12 +18,12 @@ use crate::output::{JsonFlag, Output, Status, describe, note};
 
 #[derive(clap::Args)]
 pub(super) struct TableArgs {
-    /// Table files, or stores
+    /// Files, or stores
     #[arg(required = true)]
-    path: Vec<PathBuf>,
-    /// Of a store, only this keyspace's tables [default: all]
+    pub path: Vec<PathBuf>,
+    /// Of a store, only this keyspace [default: all]
     #[arg(long, value_name = "NAME")]
-    keyspace: Option<String>,
+    pub keyspace: Option<String>,
     #[command(flatten)]
     encodings: EncodingArgs,
     /// Short for --keys hex --values hex
@@ -161,7 +161,7 @@ impl TableArgs {
         Ok(())
     }
 
-    fn unlisted(&self, path: &Path) -> Source {
+    pub fn unlisted(&self, path: &Path) -> Source {
         Source {
             name: harmless(path.as_os_str().as_encoded_bytes()),
             place: None,
@@ -189,7 +189,7 @@ impl TableArgs {
         }
     }
 
-    fn format(&self, metadata: &[u8]) -> KeyFormat {
+    pub fn format(&self, metadata: &[u8]) -> KeyFormat {
         let hex = EncodingArgs { keys: Some(Encoding::Hex), values: Some(Encoding::Hex) };
         if self.hex { hex } else { self.encodings }.for_output(KeyFormat::from_metadata(metadata))
     }
@@ -261,6 +261,10 @@ impl Tables {
 }
 
 impl Source {
+    pub fn in_format(&self, format: KeyFormat) -> Self {
+        Self { format, ..self.clone() }
+    }
+
     /// Its keyspace, partition and level, if they are known.
     pub fn place(&self) -> String {
         self.place.as_ref().map_or_else(String::new, |Place { keyspace, partition, level }| {

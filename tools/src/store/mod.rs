@@ -9,6 +9,7 @@ pub mod load;
 pub mod maintain;
 pub mod partitions;
 mod read_ahead;
+pub mod repair;
 pub mod scan;
 pub mod stats;
 

@@ -10,6 +10,7 @@ mod manners;
 #[cfg(target_os = "linux")]
 mod manual;
 mod pipes;
+mod repair;
 mod round_trip;
 mod seeks;
 mod support;
