@@ -44,7 +44,7 @@ pub(crate) fn tag(hash: u64) -> u8 {
 }
 
 #[inline]
-fn header_bytes(count: usize) -> usize {
+pub(crate) fn header_bytes(count: usize) -> usize {
     FIXED_BYTES + 3 * count
 }
 
@@ -113,6 +113,11 @@ impl Header {
     pub fn of_block(head: &[u8], len: usize, seed: u64) -> Option<Self> {
         let (count, end) = Self::count_and_end(head, len)?;
         Some(Self { count, end, seed: Some(seed) })
+    }
+
+    /// In place of a header that is lost. It can only check the entry in a span that it is given.
+    pub fn lost(seed: u64) -> Self {
+        Self { seed: Some(seed), ..Self::default() }
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use skipstone_filter::hash;
 
-use crate::block::{ALIGN, CHECKSUM_BYTES, Header, MAX_HEADER_BYTES};
+use crate::block::{ALIGN, CHECKSUM_BYTES, Header, MAX_HEADER_BYTES, header_bytes, tag};
 use crate::codec::{checksum, put_bytes, undo_bit_flip};
 use crate::compression::{self, Compression};
 use crate::entry::Entry;
@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::index;
 use crate::properties::Outline;
 use crate::table::Table;
+use crate::writer::MAX_PADDING_BYTES;
 
 /// With nothing whole behind it, a block's last entry is tried at each length up to this.
 const MAX_GUESSED_BYTES: usize = 16 << 10;
@@ -79,6 +80,7 @@ impl Salvage {
             Err(error) if !matches!(*error, Error::Damaged { .. }) => return Err(error),
             opened => opened.ok().filter(|table| table.id() == id),
         };
+        let table = table.map(|table| table.resident().unwrap_or(table));
         let outline = table.as_ref().map(Table::outline).or(outline);
         Ok(Self { path, bytes, id, table, outline })
     }
@@ -100,46 +102,84 @@ impl Salvage {
             let indexed = starts.binary_search_by_key(&start, |block| block.start).ok();
             let end = indexed.map(|at| starts[at].end);
             let block = self.block_at(start, end, follows_a_block || end.is_some())?;
-            let mut next = start + ALIGN;
-            if let Some(Block { header, head, body, end }) = &block {
-                for position in 0..header.count - usize::from(end.is_none()) {
-                    let span = header.span(head, position);
-                    match header.entry(body, span.clone(), None) {
-                        Ok(entry) if *entry.key >= *walk.low => walk.find(entry, &mut visit)?,
-                        _ => {
-                            let stored = start + span.start..start + span.end;
-                            let tag = header.tag_at(head, position);
-                            walk.lose(stored.clone(), Some(LostEntry { tag, stored }));
-                        }
-                    }
+            (start, follows_a_block) = match (block, end) {
+                (Some(block), _) => {
+                    (walk.pass_block(start, &block, &mut visit)?, block.end.is_some())
                 }
-                let last = start + header.span(head, header.count - 1).start;
-                next = end.unwrap_or(last.next_multiple_of(ALIGN));
-            }
-            follows_a_block = block.is_some_and(|block| block.end.is_some());
-            if !follows_a_block {
-                walk.lose(start..next, None);
-            }
-            start = next;
+                (None, Some(end)) => {
+                    self.pass_without_header(start..end, &mut walk, &mut visit)?;
+                    (end, true)
+                }
+                (None, None) => {
+                    walk.lose(start..start + ALIGN, None);
+                    (start + ALIGN, false)
+                }
+            };
         }
         walk.gap.map_or(Ok(()), |gap| visit(Found::Gap(Gap { high: end_key, ..gap })))
+    }
+
+    /// Finds the entries of a block whose header is lost. One may start wherever the bytes spell a key
+    /// that the filters and the index place in this block, and then ends where another may start.
+    fn pass_without_header<E>(
+        &self,
+        stored: Range<usize>,
+        walk: &mut Walk,
+        visit: &mut impl FnMut(Found) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        const ENDS_TRIED: usize = 16;
+        let (body, header) = (&self.bytes[stored.clone()], Header::lost(self.seed(stored.start)));
+        let table = self.table.as_ref().filter(|table| !table.is_compressed());
+        let may_start = |&at: &usize| {
+            let entry = Entry::decode(body.get(at + CHECKSUM_BYTES..).unwrap_or_default());
+            entry.zip(table).is_some_and(|(Entry { key, .. }, table)| {
+                (&*walk.low..=&*table.properties.max_key).contains(&key)
+                    && self.may_lie_in(&stored, key)
+            })
+        };
+        let starts: Vec<_> = (0..body.len().min(u16::MAX.into())).filter(may_start).collect();
+        let padding = body.iter().rev().take(MAX_PADDING_BYTES).take_while(|&&it| it == 0).count();
+        let last_ends = body.len() - padding..=body.len();
+        let entry_from = |(number, &start): (usize, &usize)| {
+            let ends =
+                starts[number + 1..].iter().copied().take(ENDS_TRIED).chain(last_ends.clone());
+            ends.into_iter()
+                .find_map(|end| Some((start..end, header.entry(body, start..end, None).ok()?)))
+        };
+        let found: Vec<_> = starts.iter().enumerate().filter_map(entry_from).collect();
+        // If none is missing, they lie end to end behind a header for just so many.
+        let mut end = header_bytes(found.len());
+        for (span, entry) in found {
+            if span.start != end || *entry.key < *walk.low {
+                walk.lose(stored.clone(), None);
+            }
+            if *entry.key >= *walk.low {
+                walk.find(entry, visit)?;
+            }
+            end = span.end;
+        }
+        if end == header_bytes(0) || !last_ends.contains(&end) {
+            walk.lose(stored, None);
+        }
+        Ok(())
     }
 
     /// Whether `gap` may have held `key`, which is within its bounds. Each of the table's filters, its
     /// index and the blocks' tags that can still be read may rule the key out.
     pub fn may_have_held(&self, gap: &Gap, key: &[u8]) -> bool {
-        let key_hash = hash(key);
-        let is_tagged = |entries: &Vec<LostEntry>| {
-            entries.iter().any(|entry| entry.tag == crate::block::tag(key_hash))
-        };
-        let passes = |table: &Table| {
+        let key_tag = tag(hash(key));
+        gap.entries.as_ref().is_none_or(|entries| entries.iter().any(|entry| entry.tag == key_tag))
+            && self.may_lie_in(&gap.stored, key)
+    }
+
+    fn may_lie_in(&self, stored: &Range<usize>, key: &[u8]) -> bool {
+        self.table.as_ref().is_none_or(|table| {
             let block = || table.find_block(table.find_leaf(key)?, key);
-            table.may_contain(key_hash).unwrap_or(true)
+            table.may_contain(hash(key)).unwrap_or(true)
                 && block().ok().is_none_or(|block| {
-                    block.start < gap.stored.end as u64 && (gap.stored.start as u64) < block.end
+                    block.start < stored.end as u64 && (stored.start as u64) < block.end
                 })
-        };
-        gap.entries.as_ref().is_none_or(is_tagged) && self.table.as_ref().is_none_or(passes)
+        })
     }
 
     /// Whether `gap` is sure to have held `key`, which is within its bounds: a damaged entry still
@@ -250,6 +290,31 @@ struct Walk {
 }
 
 impl Walk {
+    /// Goes through the `block` at `start`, and returns where to look for the next.
+    fn pass_block<E>(
+        &mut self,
+        start: usize,
+        Block { header, head, body, end }: &Block,
+        visit: &mut impl FnMut(Found) -> std::result::Result<(), E>,
+    ) -> std::result::Result<usize, E> {
+        for position in 0..header.count - usize::from(end.is_none()) {
+            let span = header.span(head, position);
+            match header.entry(body, span.clone(), None) {
+                Ok(entry) if *entry.key >= *self.low => self.find(entry, visit)?,
+                _ => {
+                    let stored = start + span.start..start + span.end;
+                    let tag = header.tag_at(head, position);
+                    self.lose(stored.clone(), Some(LostEntry { tag, stored }));
+                }
+            }
+        }
+        Ok(end.unwrap_or_else(|| {
+            let next = (start + header.span(head, header.count - 1).start).next_multiple_of(ALIGN);
+            self.lose(start..next, None);
+            next
+        }))
+    }
+
     fn lose(&mut self, stored: Range<usize>, entry: Option<LostEntry>) {
         let gap = self.gap.get_or_insert_with(|| Gap {
             low: self.low.clone(),

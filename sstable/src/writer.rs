@@ -16,7 +16,7 @@ use crate::{MAX_KEY_BYTES, index};
 /// Blocks end on a page of the file where they can, so that a cold lookup reads one page.
 const PAGE_BYTES: usize = 4096;
 /// The most padding that ending on a page is worth.
-const MAX_PADDING_BYTES: usize = 256;
+pub(crate) const MAX_PADDING_BYTES: usize = 256;
 /// A block of this size is one large entry, and is written at once.
 const MAX_HELD_BYTES: usize = 16 << 10;
 

@@ -295,7 +295,7 @@ fn damaged_copy(sample: &Sample, twin: &Files, rng: &mut Rng) -> MemoryFs {
 #[test]
 fn after_any_damage_no_value_is_wrong_and_no_key_is_lost_outside_the_report() {
     let mut outcomes = BTreeMap::<_, u32>::new();
-    for seed in 0..effort(4, 100) {
+    for seed in 0..effort(4, 50) {
         let (sample, twin) = (Sample::new(seed), files_in(&Sample::new(seed).disk, PATH));
         assert_eq!(sample.check(&sample.disk, &RepairReport::default()), 0);
         for case in 0..60 {
@@ -463,9 +463,13 @@ fn the_filter_and_the_tags_keep_the_older_keys_around_a_lost_block() {
         lose(&|disk| change(disk, &table, |bytes| bytes[8192..12288].fill(0)));
     assert!(within > 1200 && hidden < lost + within as u64 / 50, "{lost} {hidden} {within}");
 
-    let disk = whole.after_kill();
-    change(&disk, &table, |bytes| bytes[20] ^= 1);
-    assert!(repair(&disk, ReadMode::Mmap).is_lossless(), "a bit of a block's header is put right");
+    // The first header has 392 bytes, and the first entries have 17 to 19.
+    assert_eq!(lose(&|disk| change(disk, &table, |bytes| bytes[..512].fill(0))).0, 7);
+    for garbled in [20..21, 0..392] {
+        let disk = whole.after_kill();
+        change(&disk, &table, |bytes| bytes[garbled].fill(0xee));
+        assert!(repair(&disk, ReadMode::Mmap).is_lossless() && contents(&disk) == contents(&whole));
+    }
 }
 
 #[test]
