@@ -19,6 +19,8 @@ use crate::fs::directory::{Directory, LOG, TABLE};
 use crate::fs::table_files::{Access, TableFiles};
 use crate::fs::{FileSystem, RealFs};
 use crate::manifest::{KeyspaceEntry, Manifest, StoredManifest, TableEntry};
+pub use crate::metrics::PostedMetrics;
+use crate::metrics::post;
 use crate::options::KeyspaceConfig;
 
 /// What a store's manifest lists.
@@ -104,6 +106,18 @@ pub fn list(path: impl AsRef<Path>) -> Result<Listing> {
 /// passes its table's filters. Damage is reported in the result, and is no error.
 pub fn verify(path: impl AsRef<Path>) -> Result<Verification> {
     verify_with(path.as_ref(), Access::new(Arc::new(RealFs)))
+}
+
+/// Whether a process has the store at `path` open for writing.
+pub fn has_writer(path: impl AsRef<Path>) -> Result<bool> {
+    post::has_writer(&*Directory::open(&(Arc::new(RealFs) as _), path.as_ref())?)
+}
+
+/// The [metrics](crate::Db::metrics) of the process that has the store at `path` open for writing.
+/// `None` if there is no such process, or if it has yet to post any: it does so within about a
+/// second of its first read or write. Those of a process that has died are never returned.
+pub fn metrics(path: impl AsRef<Path>) -> Result<Option<PostedMetrics>> {
+    post::read(&*Directory::open(&(Arc::new(RealFs) as _), path.as_ref())?)
 }
 
 fn read_only(path: &Path, access: Access) -> Result<Arc<TableFiles>> {

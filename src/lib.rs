@@ -26,11 +26,13 @@ pub mod inspect; // Reading a store's files without opening it.
 
 mod repair; // Making a damaged store whole again.
 
+mod metrics; // The health of the whole store, in this process and from outside.
+
 mod stats; // What a keyspace holds, and what its filters have saved.
 
 mod transaction; // Optimistic transactions.
 
-mod bulk; // Bulk loads, resharding, moving slots and checkpoints.
+mod bulk; // Bulk loads, resharding, moving slots, checkpoints and backups.
 
 mod engine; // Opening and recovery, the background threads, and closing.
 
@@ -61,6 +63,7 @@ mod counters;
 mod dead_stretches;
 mod error;
 mod explanation;
+mod fields;
 mod heads;
 mod ids;
 mod keys;
@@ -71,7 +74,7 @@ mod sync;
 mod value;
 
 pub use api::batch::Batch;
-pub use api::builder::Builder;
+pub use api::builder::{Builder, restore};
 pub use api::db::Db;
 pub use api::ingestion::{IngestProgress, Ingestion};
 pub use api::iter::Iter;
@@ -80,6 +83,7 @@ pub use api::reads::Readable;
 pub use api::snapshot::Snapshot;
 pub use api::transaction::Transaction;
 pub use arguments::{KeyBounds, Pair};
+pub use bulk::backup::BackupReport;
 pub use bulk::reshard::ReshardReport;
 pub use bulk::slots::SlotReport;
 pub use clock::{Clock, ManualClock, SystemClock};
@@ -88,6 +92,7 @@ pub use explanation::{
     Explanation, FilterAnswer, Outcome, RangeExplanation, RangeVerdict, RunVerdict, TableVerdict,
     Verdict,
 };
+pub use metrics::{BackgroundError, DamagedTable, KeyspaceMetrics, Latency, Metrics};
 pub use options::{Durability, FilterPolicy, KeyspaceConfig, KeyspaceOptions, ReadMode};
 pub use repair::{LostRange, LostWrites, RepairReport, repair};
 pub use skipstone_filter::Target;

@@ -2,7 +2,6 @@
 
 use crate::catalog::partition::Partition;
 use crate::catalog::view::View;
-use crate::counters::{Count, PartitionCounts};
 use crate::run::{Run, StoredTable};
 use crate::store::Store;
 
@@ -81,7 +80,7 @@ with_common_fields! {
         partitions: Vec<PartitionStats>,
         /// Each level, summed over the partitions.
         levels: Vec<LevelStats>,
-        /// What deserves a look, in words: skew, filter drift, or a budget that is too small.
+        /// What deserves a look, in words: damage, skew, filter drift, or a budget that is too small.
         warnings: Vec<String>,
     }
 }
@@ -152,10 +151,7 @@ impl Stats {
     pub(crate) fn of_view(view: &View) -> Self {
         let all = &view.layout.partitions;
         let partitions: Vec<_> = all.iter().map(|partition| partition_stats(partition)).collect();
-        let total = |figure: fn(&PartitionStats) -> u64| partitions.iter().map(figure).sum();
-        let counted = |count: fn(&PartitionCounts) -> &Count| {
-            all.iter().map(|partition| partition.counts.sum(count)).sum()
-        };
+        let tally = view.layout.tally();
         let runs_at = |level| {
             all.iter()
                 .filter_map(|partition| partition.runs.iter().rev().nth(level))
@@ -163,20 +159,20 @@ impl Stats {
         };
         let depth = all.iter().map(|partition| partition.runs.len()).max().unwrap_or(0);
         let mut stats = Stats {
-            lookups: total(|each| each.lookups),
-            seeks: total(|each| each.seeks),
-            false_seeks: total(|each| each.false_seeks),
-            seeks_saved: total(|each| each.seeks_saved),
-            writes: total(|each| each.writes),
+            lookups: tally.hits + tally.misses,
+            seeks: tally.seeks,
+            false_seeks: tally.false_seeks,
+            seeks_saved: tally.seeks_saved,
+            writes: tally.writes,
             memtable_entries: view.memtables.iter().map(|memtable| memtable.keys() as u64).sum(),
             range_deletes: view.range_tombstones().count() as u64,
-            scan_seeks: counted(|counts| &counts.scan_seeks),
-            scan_seeks_saved: counted(|counts| &counts.scan_seeks_saved),
+            scan_seeks: tally.scan_seeks,
+            scan_seeks_saved: tally.scan_seeks_saved,
             scan_dead_entries: view.dead_stretches.steps.sum(|count| count),
             range_filter_bytes: (view.layout.tables())
                 .filter_map(|each| Some(each.table.range_filter()?.size_bytes() as u64))
                 .sum(),
-            tables_skipped_by_prefix: counted(|counts| &counts.tables_skipped_by_prefix),
+            tables_skipped_by_prefix: tally.tables_skipped_by_prefix,
             tables_not_resident: view
                 .layout
                 .tables()
@@ -186,18 +182,21 @@ impl Stats {
             partitions,
             ..Stats::of_tables(view.layout.tables())
         };
-        stats.warnings = warnings(&stats);
+        let damage = view.layout.tables().filter_map(|each| each.file.damage());
+        stats.warnings = damage.map(|error| format!("damage: {error}")).collect();
+        stats.warnings.extend(warnings(&stats));
         stats
     }
 }
 
 fn partition_stats(partition: &Partition) -> PartitionStats {
+    let tally = partition.counts.tally();
     PartitionStats {
-        lookups: partition.counts.sum(|counts| &counts.lookups),
-        seeks: partition.counts.sum(|counts| &counts.seeks),
-        false_seeks: partition.counts.sum(|counts| &counts.false_seeks),
-        seeks_saved: partition.counts.sum(|counts| &counts.seeks_saved),
-        writes: partition.counts.sum(|counts| &counts.writes),
+        lookups: tally.hits + tally.misses,
+        seeks: tally.seeks,
+        false_seeks: tally.false_seeks,
+        seeks_saved: tally.seeks_saved,
+        writes: tally.writes,
         levels: partition
             .runs
             .iter()
@@ -217,20 +216,30 @@ fn level_stats(level: usize, runs: &[&Run]) -> LevelStats {
         runs.iter().map(|run| run.counts.sum(|counts| &counts.false_seeks)).sum();
     let seeks_saved: u64 =
         runs.iter().map(|run| run.counts.sum(|counts| &counts.seeks_saved)).sum();
-    let absent = false_seeks + seeks_saved;
     LevelStats {
         level,
         lookups: seeks + seeks_saved,
         seeks,
         false_seeks,
         seeks_saved,
-        expected_rate: tables()
-            .map(|each| each.entries() as f64 * each.table.expected_rate())
-            .sum::<f64>()
-            / sizes.entries as f64,
-        measured_rate: (absent > 0).then(|| false_seeks as f64 / absent as f64),
+        expected_rate: expected_rate(tables()),
+        measured_rate: measured_rate(false_seeks, seeks_saved),
         ..sizes
     }
+}
+
+/// The share of absent keys that the filters of `tables` should let through, weighed by their entries.
+pub(crate) fn expected_rate<'a>(tables: impl Iterator<Item = &'a StoredTable>) -> f64 {
+    let (passing, entries) = tables.fold((0.0, 0), |(passing, entries), each| {
+        (passing + each.entries() as f64 * each.table.expected_rate(), entries + each.entries())
+    });
+    passing / entries.max(1) as f64
+}
+
+/// The share that filters did let through, once they have been asked for any absent key.
+pub(crate) fn measured_rate(false_seeks: u64, seeks_saved: u64) -> Option<f64> {
+    let absent = false_seeks + seeks_saved;
+    (absent > 0).then(|| false_seeks as f64 / absent as f64)
 }
 
 /// Whether `count` is over `limit` times what was `expected`, by more than chance explains.

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::db::Db;
+use crate::bulk::backup::BackupReport;
+use crate::bulk::checkpoint::{Tables, copy_store};
 use crate::clock::{Clock, SystemClock};
 use crate::engine::Opening;
 use crate::error::Result;
@@ -133,6 +135,13 @@ impl Builder {
         self.repair()
     }
 
+    /// As [`restore`], into this builder's path and with its file system.
+    pub fn restore_from(self, source: impl AsRef<Path>) -> Result<BackupReport> {
+        let target = self.path.clone();
+        let source = Self { path: source.as_ref().into(), ..self }.open_read_only()?;
+        copy_store(&source.engine, &target, Tables::Copied)
+    }
+
     fn open_with(self, may_create: bool) -> Result<Db> {
         let (opening, path) = self.into_opening(may_create)?;
         Ok(Db { engine: opening.open(&path)? })
@@ -151,6 +160,13 @@ impl Builder {
         let budget = Budget::new(budget_bytes, memtable_bytes, compaction_threads)?;
         Ok((Opening { access, budget, clock, durability, may_create }, path))
     }
+}
+
+/// Makes a store in `path`, which must be new or empty, from a [backup](Db::backup), a checkpoint or any
+/// other store. Every table is verified as it is copied, and `source` is not changed. If it fails,
+/// `path` is left empty.
+pub fn restore(source: impl AsRef<Path>, path: impl AsRef<Path>) -> Result<BackupReport> {
+    Db::builder(path).restore_from(source)
 }
 
 impl std::fmt::Debug for Builder {

@@ -7,7 +7,8 @@ use super::batch::Batch;
 use super::builder::Builder;
 use super::keyspace::Keyspace;
 use super::snapshot::Snapshot;
-use crate::bulk::checkpoint::checkpoint;
+use crate::bulk::backup::{BackupReport, backup};
+use crate::bulk::checkpoint::{Tables, copy_store};
 use crate::engine::{Engine, snapshot};
 use crate::error::Result;
 use crate::options::KeyspaceOptions;
@@ -160,7 +161,7 @@ impl Db {
     /// make one too.
     ///
     /// Tables are hard-linked where the file system allows, which takes no time or space, and
-    /// copied otherwise. For a backup that outlives the disk, give a path on another one.
+    /// copied otherwise. Linked tables share any damage, so for a backup use [`Db::backup`].
     ///
     /// ```
     /// # use skipstone::Db;
@@ -173,7 +174,38 @@ impl Db {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
-        checkpoint(&self.engine, path.as_ref())
+        copy_store(&self.engine, path.as_ref(), Tables::Linked).map(drop)
+    }
+
+    /// Makes a backup in `path`, or refreshes the one that is there, with every write that had returned
+    /// when the call began. Reads and writes go on meanwhile. A read-only store backs up what it shows.
+    ///
+    /// It copies only what the backup lacks, verifies that, and switches over atomically. After a
+    /// failure or a crash, the backup is whole, and is either the last one or the new one. A backup
+    /// shares no file with the store. It can be [opened read-only](Builder::open_read_only),
+    /// [verified](Builder::verify) and [restored](crate::restore).
+    ///
+    /// It fails with [`Error::InvalidInput`](crate::Error::InvalidInput) if `path` holds anything but a
+    /// backup of this store, and with [`Error::Conflict`](crate::Error::Conflict) if that backup has been
+    /// written to or is newer than the store. A checkpoint or a restored store counts as another store.
+    ///
+    /// ```
+    /// # use skipstone::Db;
+    /// # let dir = tempfile::tempdir()?;
+    /// # let [live, backup, restored] = ["live", "backup", "restored"].map(|name| dir.path().join(name));
+    /// let db = Db::open(live)?;
+    /// db.keyspace("k")?.ingest([("old", "")])?;
+    /// db.backup(&backup)?;
+    /// db.keyspace("k")?.insert("new", "")?;
+    /// let report = db.backup(&backup)?;
+    /// assert_eq!((report.tables, report.tables_copied), (2, 1));
+    ///
+    /// skipstone::restore(&backup, &restored)?;
+    /// assert_eq!(Db::open(restored)?.keyspace("k")?.len()?, 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn backup(&self, path: impl AsRef<Path>) -> Result<BackupReport> {
+        backup(&self.engine, path.as_ref())
     }
 
     /// Does what dropping the last handle does, and reports any error: syncs all writes, stops the

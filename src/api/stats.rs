@@ -1,10 +1,32 @@
-//! The calls for [statistics](crate::stats).
+//! The calls for [statistics](crate::stats) and [metrics](crate::metrics).
 
 use super::db::Db;
 use super::keyspace::Keyspace;
+use crate::metrics::Metrics;
 use crate::stats::{MemoryStats, Stats};
 
 impl Db {
+    /// The whole store's health: what its reads and writes have cost, how far compaction is behind,
+    /// and what has gone wrong. Other processes get a writer's from [`inspect::metrics`](crate::inspect::metrics).
+    ///
+    /// Where the tables have changed much since the last call, it samples them for garbage, which
+    /// takes some milliseconds for each partition.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = skipstone::Db::open(&dir)?;
+    /// let seen = db.keyspace("seen")?;
+    /// seen.insert("a", "")?;
+    /// seen.multi_get(&["a", "b", "c"])?;
+    /// let metrics = db.metrics();
+    /// assert_eq!((metrics.hits, metrics.misses, metrics.sync_latency.count), (1, 2, 1));
+    /// assert!(metrics.damaged_tables.is_empty() && metrics.last_background_error.is_none());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn metrics(&self) -> Metrics {
+        self.engine.metrics.collect(true)
+    }
+
     /// How the memory budget is being used.
     pub fn memory_stats(&self) -> MemoryStats {
         MemoryStats::of_store(&self.engine.store)

@@ -143,6 +143,8 @@ impl Load {
             .flatten()
             .for_each(|table| (table.base_seq, table.applied_seq) = (seq, seq));
         let bytes = tables.iter().flatten().map(StoredTable::file_bytes).sum();
+        let properties = tables.iter().flatten().map(|stored| stored.table.properties());
+        let loaded_bytes = properties.map(|each| each.key_bytes + each.value_bytes).sum();
         store.publish_tables(bytes, |catalog| {
             let layout = catalog
                 .layout_mut(self.keyspace.id)
@@ -150,7 +152,9 @@ impl Load {
             layout.add(tables, (old_keys == OldKeys::Replace).then_some(&everything).into_iter());
             catalog.set_flushed_seq(seq);
             Ok(())
-        })
+        })?;
+        store.written.loaded_bytes.add(loaded_bytes);
+        Ok(())
     }
 
     /// Where the load's tables go.
@@ -161,8 +165,10 @@ impl Load {
         if let Some(destination) = &self.destination {
             return Ok(destination.clone());
         }
-        self.engine.store.publish(|_| Ok(()))?;
-        Ok(self.destination.insert(Destination::new(&self.engine.store, self.keyspace.id)?).clone())
+        let store = &self.engine.store;
+        store.publish(|_| Ok(()))?;
+        let destination = Destination::new(store, self.keyspace.id)?;
+        Ok(self.destination.insert(destination.counted_in(&store.written.ingest_bytes)).clone())
     }
 
     /// Empties the full buffer into tables.

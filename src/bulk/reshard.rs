@@ -154,8 +154,9 @@ impl<'a> Reshard<'a> {
         self.next.config = view.layout.config.clone();
         let filters =
             FilterPlan { adds_entries: false, ..filter_plan_on_top(store, &self.next, entries) };
-        let destination =
-            Destination::new(store, self.keyspace.id)?.leaving_room_for_the_log(store);
+        let destination = Destination::new(store, self.keyspace.id)?
+            .counted_in(&store.written.compaction_bytes)
+            .leaving_room_for_the_log(store);
         let mut output = Output::new(store, destination, &self.next, filters);
         output.applied_seq = retention.oldest_reader();
         let inputs = self.uncopied(view).filter_map(|run| Input::to_rewrite(run.tables.clone()));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use skipstone_shard::Routing;
 
 use super::partition::Partition;
+use crate::counters::Tally;
 use crate::error::Result;
 use crate::options::KeyspaceConfig;
 use crate::range_tombstones::{RangeTombstone, RangeTombstones};
@@ -51,6 +52,13 @@ impl Layout {
 
     pub fn tables(&self) -> impl Iterator<Item = &StoredTable> {
         self.partitions.iter().flat_map(|partition| partition.tables())
+    }
+
+    /// The sum of its partitions' counts.
+    pub fn tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        self.partitions.iter().for_each(|partition| tally += partition.counts.tally());
+        tally
     }
 
     /// The numbers of the partitions that it does not share with `old`.

@@ -45,7 +45,9 @@ fn write_and_publish(store: &Store, set: &MemtableSet) -> Result<Option<u64>> {
             ..Retention::for_readers(store, set.last_seq, &memtable.range_tombstones)
         };
         time_ms = time_ms.max(retention.time_ms);
-        let destination = Destination::new(store, id)?.syncing_with(&syncs);
+        let destination = Destination::new(store, id)?
+            .counted_in(&store.written.flush_bytes)
+            .syncing_with(&syncs);
         flushed.push((
             id,
             write_memtable(store, destination, memtable, &layout, &retention)?,
@@ -71,7 +73,7 @@ fn write_and_publish(store: &Store, set: &MemtableSet) -> Result<Option<u64>> {
 }
 
 /// Writes `memtable` as the tables of one run for each partition, to lie on top of `layout`.
-pub(crate) fn write_memtable(
+fn write_memtable(
     store: &Store,
     destination: Destination,
     memtable: &Memtable,

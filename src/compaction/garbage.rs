@@ -27,7 +27,7 @@ const TABLE_SAMPLES: u64 = 64;
 const SAMPLE_BYTES: u64 = 16 << 20;
 const MIN_SAMPLES: u64 = 16;
 /// While writes go on, the estimate is made again when one part in this many is new.
-const NEW_PARTS: u64 = 32;
+pub(super) const NEW_PARTS: u64 = 32;
 /// With more range tombstones than this, every table that predates the oldest half is rewritten.
 const MAX_RANGE_TOMBSTONES: usize = 16 << 10;
 

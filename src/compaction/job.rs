@@ -91,7 +91,9 @@ impl<'a> Job<'a> {
                 other_runs: vec![others.into_iter().map(RunShare::of).collect()],
                 ..output::filter_plan(store)
             },
-            destination: Destination::new(store, keyspace_id)?.leaving_room_for_the_log(store),
+            destination: Destination::new(store, keyspace_id)?
+                .counted_in(&store.written.compaction_bytes)
+                .leaving_room_for_the_log(store),
         })
     }
 

@@ -8,6 +8,7 @@
 //! still see, and write them to an [`output`]. The [`picker`] decides what to merge, from a [`summary`]
 //! and an estimate of [`garbage`]. A merge is divided into [`slices`], and each of those is a [`job`].
 
+pub(crate) mod debt;
 pub(crate) mod flush;
 pub(crate) mod garbage;
 mod job;
@@ -106,8 +107,11 @@ fn pick(
 
 /// On a disk that is nearly full, slices are made small enough to fit.
 fn limits(store: &Store) -> Limits {
+    limits_within(store, store.directory.fs().free_bytes(&store.directory.path).unwrap_or(u64::MAX))
+}
+
+fn limits_within(store: &Store, free_bytes: u64) -> Limits {
     let (table_bytes, table_keys) = (store.budget.table_bytes, store.budget.table_keys(1));
-    let free_bytes = store.directory.fs().free_bytes(&store.directory.path).unwrap_or(u64::MAX);
     Limits {
         table_bytes,
         table_keys,

@@ -47,6 +47,17 @@ pub(super) fn pick(
         upkeep.running.push(slice.region.clone());
         return Some(slice);
     }
+    begin_merges(runs, upkeep, limits, garbage_share);
+    slices::take_next(runs, upkeep, limits)
+}
+
+/// Adds the merges that are due to those in `upkeep`.
+pub(super) fn begin_merges(
+    runs: &[RunSummary],
+    upkeep: &mut Upkeep,
+    limits: &Limits,
+    garbage_share: f64,
+) {
     let first = runs.iter().rposition(|run| run.is_damaged).map_or(0, |at| at + 1);
     let picker = Picker { runs: &runs[first..], limits, is_bottom: first == 0 };
     let due = match upkeep.merges.is_empty() {
@@ -54,7 +65,6 @@ pub(super) fn pick(
         false => picker.bound_runs_above(upkeep).into_iter().collect(),
     };
     due.into_iter().for_each(|merge| upkeep.merges.push_front(merge));
-    slices::take_next(runs, upkeep, limits)
 }
 
 /// The merge that rewrites all of `runs` as one.

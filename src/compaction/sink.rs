@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use skipstone_sstable::Owner;
 
+use crate::counters::SharedCount;
 use crate::error::{IoContext, Result};
 use crate::fs::WritableFile;
 use crate::fs::table_files::TableFiles;
@@ -25,6 +26,7 @@ pub(crate) struct Destination {
     reserved_bytes: u64,
     /// With none, each table is synced as soon as it is written.
     syncs: Option<SyncGroup>,
+    written_bytes: SharedCount,
 }
 
 impl Destination {
@@ -40,7 +42,18 @@ impl Destination {
         keyspace_id: u32,
     ) -> Self {
         let owner = Owner { store_id: store_id.0, edit_number, keyspace_id, partition: 0 };
-        Self { files: files.clone(), owner, reserved_bytes: 0, syncs: None }
+        Self {
+            files: files.clone(),
+            owner,
+            reserved_bytes: 0,
+            syncs: None,
+            written_bytes: SharedCount::default(),
+        }
+    }
+
+    /// Has the bytes that are written added to `count`.
+    pub fn counted_in(self, count: &SharedCount) -> Self {
+        Self { written_bytes: count.clone(), ..self }
     }
 
     /// Keeps a merge that does not fit from filling the disk, where it would fail users' writes too.
@@ -139,6 +152,7 @@ impl io::Write for Sink {
             Ok(())
         })?;
         self.offset = range.end;
+        self.destination.written_bytes.add(bytes.len() as u64);
         Ok(bytes.len())
     }
 

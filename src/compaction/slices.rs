@@ -148,6 +148,14 @@ pub(super) fn take_next(
     None
 }
 
+/// The size of the tables that `merge` has yet to rewrite.
+pub(super) fn bytes_to_rewrite(runs: &[RunSummary], merge: &Merge, limits: &Limits) -> u64 {
+    let slicer = Slicer { runs, merge, running: &[], limits };
+    let all = stretches(tables_in(runs, &merge.region.runs));
+    let left = all.iter().filter(|each| slicer.is_pending(each) && !slicer.is_movable(each));
+    left.map(Stretch::bytes).sum()
+}
+
 struct Slicer<'a> {
     runs: &'a [RunSummary<'a>],
     merge: &'a Merge,

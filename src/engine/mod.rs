@@ -23,6 +23,8 @@ use crate::compaction::flush::flush;
 use crate::compaction::live_keys::LiveKeys;
 use crate::error::{Error, Result};
 use crate::ids::StoreId;
+use crate::metrics::collect::Collector;
+use crate::metrics::post::Poster;
 use crate::store::Store;
 use crate::write::commit::Writer;
 
@@ -30,6 +32,7 @@ use crate::write::commit::Writer;
 pub(crate) struct Engine {
     pub store: Arc<Store>,
     pub writer: Arc<Writer>,
+    pub metrics: Arc<Collector>,
     /// `None` unless the store is read-only.
     follower: Option<Follower>,
     /// `None` if the store is read-only or closed.
@@ -39,6 +42,7 @@ pub(crate) struct Engine {
 
 struct Running {
     threads: Vec<JoinHandle<()>>,
+    poster: Option<Poster>,
     opened_at_seq: u64,
     _lock: Box<dyn Send + Sync>,
 }
@@ -68,6 +72,8 @@ impl Engine {
             running.threads.drain(..).for_each(|thread| drop(thread.join()));
             result = self.finish_writing(running.opened_at_seq);
             self.store.health.set_cancelled(true);
+            running.poster = None;
+            self.metrics.note_damage();
         }
         self.store.end();
         *running = None;

@@ -15,6 +15,8 @@ use crate::fs::table_files::Access;
 use crate::ids::StoreId;
 use crate::limits::MIN_MEMORY_BUDGET_BYTES;
 use crate::manifest::{ManifestWriter, StoredManifest};
+use crate::metrics::collect::Collector;
+use crate::metrics::post::Poster;
 use crate::options::Durability;
 use crate::store::Store;
 use crate::store::budget::Budget;
@@ -58,6 +60,7 @@ impl Opening {
     pub fn open_in(self, directory: Arc<Directory>) -> Result<Arc<Engine>> {
         let store = Store::new(directory, self.access, self.budget, self.clock);
         let writer = Arc::new(Writer::new(store.clone(), self.durability));
+        let metrics = Collector::new(&writer);
         if store.is_read_only() {
             store.refuse_writes(Error::ReadOnly);
             let follower = Follower::default();
@@ -65,6 +68,7 @@ impl Opening {
             return Ok(Arc::new(Engine {
                 store,
                 writer,
+                metrics,
                 follower: Some(follower),
                 running: Mutex::default(),
                 live_keys: Default::default(),
@@ -74,11 +78,18 @@ impl Opening {
         recover(&writer, &stored)?;
         let running = Mutex::new(Some(Running {
             threads: Vec::new(),
+            poster: Poster::start(&metrics)?,
             opened_at_seq: store.sequences.logged(),
             _lock: lock,
         }));
-        let engine =
-            Engine { store, writer, follower: None, running, live_keys: Default::default() };
+        let engine = Engine {
+            store,
+            writer,
+            metrics,
+            follower: None,
+            running,
+            live_keys: Default::default(),
+        };
         threads::start(
             &engine.writer,
             &mut engine.running.lock().as_mut().expect("it was just set").threads,

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self as at, AtFlags, CWD, Mode, OFlags};
 
@@ -90,6 +90,14 @@ impl FileSystem for HeldFs {
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
         real::lock(self.open_with(path, OFlags::WRONLY | OFlags::CREATE)?)
+    }
+
+    fn is_locked(&self, path: &Path) -> io::Result<bool> {
+        real::is_locked(self.open_with(path, OFlags::RDONLY)?)
+    }
+
+    fn modified(&self, path: &Path) -> Option<SystemTime> {
+        self.open_with(path, OFlags::RDONLY).ok()?.metadata().ok()?.modified().ok()
     }
 
     fn hold_dir(&self, path: &Path) -> io::Result<Option<Arc<dyn FileSystem>>> {

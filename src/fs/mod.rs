@@ -21,6 +21,7 @@ mod writable_map;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 pub use bytes::Bytes;
 pub use memory::{Call, MemoryFs};
@@ -66,6 +67,20 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Locks a file, creating it if need be, until the result is dropped. Fails with
     /// [`io::ErrorKind::WouldBlock`] if this process or another holds the lock.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+
+    /// Whether anyone holds the [lock](FileSystem::lock) on a file, which is not created. The test may
+    /// hold it for a moment. The default fails with [`io::ErrorKind::Unsupported`], and then a store
+    /// posts no metrics for other processes.
+    fn is_locked(&self, path: &Path) -> io::Result<bool> {
+        let _ = path;
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// When a file was last written to, if that is known.
+    fn modified(&self, path: &Path) -> Option<SystemTime> {
+        let _ = path;
+        None
+    }
 
     /// Opens the directory that is at `path` now, and returns a view of this file system in which
     /// `path` and the files directly in it always mean that directory, however it is later renamed

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use memmap2::Mmap;
@@ -63,6 +64,14 @@ impl FileSystem for RealFs {
         lock(File::options().write(true).create(true).truncate(false).open(path)?)
     }
 
+    fn is_locked(&self, path: &Path) -> io::Result<bool> {
+        is_locked(File::open(path)?)
+    }
+
+    fn modified(&self, path: &Path) -> Option<SystemTime> {
+        fs::metadata(path).ok()?.modified().ok()
+    }
+
     #[cfg(unix)]
     fn hold_dir(&self, path: &Path) -> io::Result<Option<Arc<dyn FileSystem>>> {
         super::held::HeldFs::default().hold_dir(path)
@@ -87,6 +96,15 @@ impl FileSystem for RealFs {
 pub(super) fn lock(file: File) -> io::Result<Box<dyn Send + Sync>> {
     file.try_lock()?;
     Ok(Box::new(Lock(file)))
+}
+
+/// The lock is taken as a shared one, so that two who test it don't take each other for its holder.
+pub(super) fn is_locked(file: File) -> io::Result<bool> {
+    match file.try_lock_shared() {
+        Ok(()) => file.unlock().map(|()| false),
+        Err(fs::TryLockError::WouldBlock) => Ok(true),
+        Err(fs::TryLockError::Error(error)) => Err(error),
+    }
 }
 
 struct Lock(File);

@@ -1,5 +1,6 @@
 //! An edit: one atomic change to the manifest, and its bytes.
 
+use skipstone_filter::hash;
 use skipstone_sstable::codec::{Decoder, put_bytes, put_list, put_varint};
 use skipstone_sstable::{MAX_SEQ, Outline, Table};
 
@@ -45,6 +46,7 @@ pub(crate) enum Change {
 }
 
 /// A table as the manifest lists it.
+#[derive(Clone)]
 pub(crate) struct TableEntry {
     pub file: FileId,
     pub partition: usize,
@@ -90,6 +92,20 @@ impl Edit {
             change.encode(out);
         });
         out
+    }
+
+    /// A hash of the keyspaces, tables and logs that it lists, in whatever order. For an edit that
+    /// builds a store from nothing, it changes whenever the store's data may have.
+    pub fn fingerprint(&self) -> u64 {
+        let mut head = Vec::new();
+        put_numbers(&mut head, [self.counters.flushed_seq, self.counters.next_keyspace_id.into()]);
+        put_list(&mut head, &self.logs, put_file);
+        self.changes.iter().fold(hash(&head), |sum, (keyspace, change)| {
+            let mut bytes = Vec::new();
+            put_varint(&mut bytes, (*keyspace).into());
+            change.encode(&mut bytes);
+            sum.wrapping_add(hash(&bytes))
+        })
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {

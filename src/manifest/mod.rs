@@ -87,6 +87,19 @@ impl Manifest {
         self.tables().map(|table| table.file).chain(self.logs.iter().copied())
     }
 
+    /// The edit that builds the same from nothing. One of format 1 cannot be encoded.
+    pub fn state(&self) -> Edit {
+        let mut changes = Vec::new();
+        for (&id, keyspace) in &self.keyspaces {
+            let settings = Change::Settings(keyspace.settings.clone().into());
+            let tables = keyspace.tables.values().cloned().map(Change::PutTable);
+            let tombstones = keyspace.range_tombstones().map(Change::AddRangeTombstone);
+            changes
+                .extend([settings].into_iter().chain(tables).chain(tombstones).map(|it| (id, it)));
+        }
+        Edit { number: self.edit_number, counters: self.counters, logs: self.logs.clone(), changes }
+    }
+
     /// The error for a manifest that disagrees with itself or with the files beside it.
     pub fn damaged(directory: &Directory, what: impl Into<Box<str>>) -> Error {
         Error::damaged(&directory.path.join(MARKER), 0, what)

@@ -70,8 +70,9 @@ impl Reader<'_> {
     pub fn get<T>(&self, key: &[u8], take: impl FnMut(Hit) -> T) -> Result<Option<T>> {
         let partition = self.view.layout.partition_of(key)?;
         let counts = partition.counts.mine();
-        counts.lookups.add(1);
-        Ok(self.lookup(partition, counts, key, counts, take)?.found())
+        let found = self.lookup(partition, counts, key, counts, take)?.found();
+        counts.answered(found.is_some());
+        Ok(found)
     }
 }
 

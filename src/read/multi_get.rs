@@ -42,6 +42,8 @@ struct Pending<'a> {
     /// Where it lies in the first of those.
     leaf: Leaf,
     block: BlockRef,
+    /// Whether a table has had a value for it.
+    is_hit: bool,
 }
 
 impl Reader<'_> {
@@ -103,9 +105,8 @@ impl<'a> Group<'a> {
                 .skip_index
                 .for_each_candidate(key, |candidate| candidates.push((candidate, hash)));
             let (counts, candidates) = (partition.counts.mine(), first..candidates.len());
-            counts.lookups.add(1);
-            let (leaf, block) = Default::default();
-            pending.push(Pending { place, key, hash, counts, candidates, leaf, block });
+            let (leaf, block, is_hit) = Default::default();
+            pending.push(Pending { place, key, hash, counts, candidates, leaf, block, is_hit });
         }
         for memtable in &reader.view.memtables {
             pending.iter().for_each(|each| memtable.prefetch_bloom(each.hash));
@@ -127,9 +128,13 @@ impl<'a> Group<'a> {
             may_hold_any |= !likely.is_empty();
         }
         if may_hold_any {
-            self.pending.retain(|&Pending { place, key, hash, .. }| {
+            self.pending.retain(|&Pending { place, key, hash, counts, .. }| {
                 let version = reader.view.find_in_memtables(key, hash, reader.seq);
-                !reader.resolve(key, version, |hit| found(place, hit)).is_final()
+                let answer = reader.resolve(key, version, |hit| found(place, hit));
+                if answer.is_final() {
+                    counts.answered(answer.found().is_some());
+                }
+                !answer.is_final()
             });
         }
     }
@@ -163,6 +168,9 @@ impl<'a> Group<'a> {
                 }
                 each.counts.skipped(candidate);
                 each.candidates.start += 1;
+            }
+            if each.candidates.is_empty() {
+                each.counts.answered(each.is_hit);
             }
         }
         self.pending.retain(|each| !each.candidates.is_empty());
@@ -207,6 +215,7 @@ impl<'a> Group<'a> {
                 resolve,
             )?;
             each.counts.sought(candidate, answer.is_some());
+            each.is_hit = answer.is_some_and(|answer| answer.found().is_some());
             each.candidates.start = match answer {
                 Some(answer) if answer.is_final() => each.candidates.end,
                 _ => each.candidates.start + 1,

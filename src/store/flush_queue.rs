@@ -31,6 +31,10 @@ impl FlushQueue {
         self.changed.notify_all();
     }
 
+    pub fn frozen_count(&self) -> usize {
+        self.state.lock().frozen.len()
+    }
+
     pub fn oldest(&self) -> Option<Arc<MemtableSet>> {
         self.state.lock().frozen.front().cloned()
     }

@@ -22,6 +22,8 @@ struct State {
     fatal: Option<Error>,
     /// A background failure that no caller has been told of.
     unreported: Option<Error>,
+    /// How many failures there have been, and the last with its time.
+    failures: (u64, Option<(Error, u64)>),
 }
 
 impl Health {
@@ -70,14 +72,22 @@ impl Health {
         self.update(|state| state.unreported.take())
     }
 
+    /// How many failures have been reported, and the last with its time in milliseconds.
+    pub fn failures(&self) -> (u64, Option<(Error, u64)>) {
+        self.state.lock().failures.clone()
+    }
+
     pub(super) fn refuse(&self, reason: Error) {
         self.update(|state| state.refusal = Some(reason));
     }
 
     /// A shortage, such as a full disk, is not kept: it may be over by the next call, which should
     /// then succeed. The calls that wait for the work [try it again](super::retry) instead.
-    pub(super) fn report(&self, error: Error) {
+    pub(super) fn report(&self, error: Error, time_ms: u64) {
         tracing::error!(%error, "the store met a failure");
+        self.update(|state| {
+            state.failures = (state.failures.0 + 1, Some((error.clone(), time_ms)))
+        });
         self.update(|state| match error {
             Error::NeedsReopen(_) => _ = state.fatal.get_or_insert(error),
             _ if error.is_shortage() => {}

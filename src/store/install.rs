@@ -53,11 +53,13 @@ impl Store {
             // A snapshot sees all of an edit or none of it.
             let _no_new_snapshot = self.snapshots.lock();
             let mut keyspaces = self.keyspaces.write();
-            for dropped in dropped().filter_map(|&id| keyspaces.remove(id)) {
+            for &id in dropped() {
+                let Some(dropped) = keyspaces.remove(id) else { continue };
                 dropped.end(Error::NotFound(format!(
                     "the keyspace {:?} has been dropped",
                     dropped.name
                 )));
+                keyspaces.dropped += dropped.tally();
             }
             for (&id, layout) in &after.keyspaces {
                 let empty = || View::new(Vec::new(), layout.emptied().into(), 0, self.disk.clone());

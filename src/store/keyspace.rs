@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::view::View;
+use crate::counters::Tally;
 use crate::dead_stretches::DeadStretches;
 use crate::error::{Error, Result};
 use crate::sync::{ArcSwap, Guard};
@@ -16,6 +17,8 @@ pub(crate) struct KeyspaceState {
     view: ArcSwap<View>,
     /// Held while the view is replaced. It guards what the next view is given.
     updating: Mutex<Arc<DeadStretches>>,
+    /// What was counted in partitions that have been replaced, as by a reshard.
+    past_tally: Mutex<Tally>,
     routing: RwLock<()>,
 }
 
@@ -26,6 +29,7 @@ impl KeyspaceState {
             name: view.layout.name.clone(),
             view: ArcSwap::from_pointee(view),
             updating: Mutex::default(),
+            past_tally: Mutex::default(),
             routing: RwLock::default(),
         })
     }
@@ -52,8 +56,21 @@ impl KeyspaceState {
         if view.gone.is_none() {
             let mut next = change(&view);
             next.dead_stretches = dead_stretches.clone();
+            let mut past_tally = self.past_tally.lock();
+            // Partitions start counting afresh all together, or not at all.
+            if !Arc::ptr_eq(&view.layout.partitions[0].counts, &next.layout.partitions[0].counts) {
+                *past_tally += view.layout.tally();
+            }
             self.view.store(Arc::new(next));
         }
+    }
+
+    /// All that has been counted in the keyspace since the store was opened.
+    pub fn tally(&self) -> Tally {
+        let past_tally = self.past_tally.lock();
+        let mut tally = self.last_view().layout.tally();
+        tally += *past_tally;
+        tally
     }
 
     /// Keeps what scans have proved so far from the next view, which may not continue this one.

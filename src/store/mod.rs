@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 
 use self::budget::Budget;
@@ -31,6 +32,7 @@ use self::publish::Current;
 use self::sequences::Sequences;
 use self::snapshots::SnapshotList;
 use crate::clock::{Clock, StoreClock};
+use crate::counters::{Stopwatch, Tally, WrittenBytes};
 use crate::error::{Error, Result};
 use crate::fs::directory::Directory;
 use crate::fs::table_files::{Access, TableFiles};
@@ -46,6 +48,9 @@ pub(crate) struct Store {
     pub health: Health,
     pub flushes: FlushQueue,
     pub compactions: CompactionQueue,
+    pub written: CachePadded<WrittenBytes>,
+    /// Runs while a write is held back for flushes or compaction.
+    pub stalls: Stopwatch,
     disk: Arc<DiskMonitor>,
     /// `None` once the store is closed.
     current: Mutex<Option<Current>>,
@@ -58,6 +63,8 @@ pub(crate) struct Store {
 struct Keyspaces {
     by_id: BTreeMap<u32, Arc<KeyspaceState>>,
     by_name: BTreeMap<Arc<str>, Arc<KeyspaceState>>,
+    /// What was counted in the keyspaces that have been dropped.
+    dropped: Tally,
 }
 
 impl Keyspaces {
@@ -92,6 +99,8 @@ impl Store {
             health: Default::default(),
             flushes: Default::default(),
             compactions: Default::default(),
+            written: Default::default(),
+            stalls: Default::default(),
             current: Mutex::new(Some(Current::default())),
             snapshots: Default::default(),
             keyspaces: Default::default(),
@@ -106,6 +115,12 @@ impl Store {
     /// In order of ID.
     pub fn keyspaces(&self) -> Vec<Arc<KeyspaceState>> {
         self.keyspaces.read().by_id.values().cloned().collect()
+    }
+
+    /// Both at one moment, so that no count is in both or in neither.
+    pub fn keyspaces_and_dropped_tally(&self) -> (Vec<Arc<KeyspaceState>>, Tally) {
+        let keyspaces = self.keyspaces.read();
+        (keyspaces.by_id.values().cloned().collect(), keyspaces.dropped)
     }
 
     pub fn keyspace(&self, id: u32) -> Option<Arc<KeyspaceState>> {
@@ -153,7 +168,7 @@ impl Store {
 
     /// Records a failure for the next caller. [`Error::NeedsReopen`] stops all writes for good.
     pub fn report(&self, error: Error) {
-        self.health.report(error);
+        self.health.report(error, self.clock.source().now_ms());
         self.wake_waiters();
     }
 

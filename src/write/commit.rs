@@ -15,7 +15,8 @@ use skipstone_shard::Routing;
 use super::claims::Claims;
 use super::group_commit::GroupCommit;
 use super::ops::{self, Op, Ops};
-use super::wal::LogWriter;
+use super::wal::{LogWriter, RECORD_HEADER_BYTES};
+use crate::counters::Histogram;
 use crate::error::Result;
 use crate::fs::directory::LOG;
 use crate::memtable::MemtableSet;
@@ -117,6 +118,11 @@ impl Writer {
         self.sync_through(self.store.sequences.logged())
     }
 
+    /// How long the log's syncs have taken.
+    pub fn sync_times(&self) -> Histogram {
+        self.group_commit.sync_times()
+    }
+
     /// Returns once all writes so far are in tables.
     pub fn flush(&self) -> Result<()> {
         let mut lock = self.lock()?;
@@ -185,6 +191,8 @@ impl WriteLock<'_> {
         log.append(ops.record(), memtables.last_seq + 1, store.sequences.durable())
             .inspect_err(|error| store.stop_if_fatal(error))?;
         ops::apply_all(memtables, ops.iter());
+        store.written.log_bytes.add(ops.record().len() as u64);
+        store.written.batch_bytes.add((ops.record().len() - RECORD_HEADER_BYTES) as u64);
         // A new memtable, a grown index or a range tombstone must be put in the readers' view.
         for keyspace in keyspaces {
             if let Some(memtable) = memtables.take_replaced(keyspace.id) {

@@ -4,8 +4,10 @@
 //! others wait for it, and one of those that it did not cover leads the next sync.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::wal::LogFile;
+use crate::counters::Histogram;
 use crate::error::{Error, Result};
 use crate::store::sequences::Sequences;
 use crate::sync::{Condvar, Mutex, MutexGuard};
@@ -22,11 +24,16 @@ struct State {
     logs: Vec<Arc<LogFile>>,
     has_leader: bool,
     failure: Option<Error>,
+    sync_times: Histogram,
 }
 
 impl GroupCommit {
     pub fn add_log(&self, log: Arc<LogFile>) {
         self.state.lock().logs.push(log);
+    }
+
+    pub fn sync_times(&self) -> Histogram {
+        self.state.lock().sync_times
     }
 
     /// Forgets the logs up to `number`, whose writes are now in tables.
@@ -51,6 +58,7 @@ impl GroupCommit {
             state.has_leader = true;
             let (target, logs) = (sequences.logged(), state.logs.clone());
             let newest = logs.last().map_or(0, |log| log.id.number);
+            let started = Instant::now();
             match MutexGuard::unlocked(&mut state, move || {
                 logs.iter().try_for_each(|log| log.sync())
             }) {
@@ -60,6 +68,7 @@ impl GroupCommit {
                 }
                 Err(error) => state.failure = Some(error),
             }
+            state.sync_times.add(started.elapsed());
             state.has_leader = false;
             self.synced.notify_all();
         }

@@ -21,7 +21,8 @@ impl WriteLock<'_> {
             let delay = &mut self.state.pending_delay;
             *delay += Duration::from_nanos(cost_bytes as u64 * excess * excess / 4);
             if *delay >= SHORTEST_SLEEP {
-                std::thread::sleep(std::mem::take(delay).min(1000 * SHORTEST_SLEEP));
+                let delay = std::mem::take(delay).min(1000 * SHORTEST_SLEEP);
+                self.writer.store.stalls.time(|| std::thread::sleep(delay));
             }
         }
     }
@@ -43,7 +44,9 @@ impl WriteLock<'_> {
     fn start_log(&mut self, cost_bytes: usize) -> Result<()> {
         let store = &*self.writer.store;
         self.freeze();
-        store.flushes.wait_for_at_most(store.budget.max_frozen, &store.health)?;
+        let max_frozen = store.budget.max_frozen;
+        let wait = || store.flushes.wait_for_at_most(max_frozen, &store.health);
+        if store.flushes.frozen_count() > max_frozen { store.stalls.time(wait) } else { wait() }?;
         let log = LogWriter::create(&store.directory, store.stamp()?.0)?;
         let (id, capacity_bytes) = (log.log.id, store.budget.memtable_bytes.max(cost_bytes));
         let list = || {

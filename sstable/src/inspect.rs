@@ -49,6 +49,7 @@ impl Table {
 
     /// The file's bytes in `range`, unchecked, for copying it.
     pub fn raw_bytes(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        self.file.source.will_need(range.clone());
         self.file.read(range)
     }
 

@@ -7,6 +7,7 @@
 mod simulation;
 mod support;
 
+mod backups;
 mod crashes;
 mod damage;
 mod full_disk;

@@ -4,6 +4,7 @@ mod support;
 
 mod api;
 mod auto_filters;
+mod backups;
 mod budget;
 mod cold_reads;
 mod conditional;
@@ -12,6 +13,7 @@ mod expiry;
 mod format;
 mod ingest;
 mod kill;
+mod metrics;
 mod model;
 mod prefix_filters;
 mod queues;
