@@ -34,7 +34,7 @@ enum Command {
     Delete(delete::DeleteArgs),
     /// Print keys and values in order
     Scan(scan::ScanArgs),
-    /// Show each partition's levels, sizes and skew
+    /// Show what a store holds, and how the process that has it open is doing
     Stats(stats::StatsArgs),
     /// Check every byte of a store
     Verify(maintain::VerifyArgs),
@@ -43,8 +43,10 @@ enum Command {
     /// Merge each partition's tables into one run, dropping what is deleted or expired
     #[command(after_help = "Example:\n  skipstone compact seen")]
     Compact(crate::store::KeyspaceArgs),
-    /// Copy a whole store, as it is at one instant
+    /// Make a verified copy of a whole store, or refresh one with what is new
     Backup(maintain::BackupArgs),
+    /// Make a store from a backup, verifying all that is copied
+    Restore(maintain::RestoreArgs),
     /// Change the number of partitions, or the scheme
     Reshard(partitions::ReshardArgs),
     /// Write a range of slots to a folder of tables
@@ -96,7 +98,8 @@ pub fn main() -> ExitCode {
         Command::Verify(args) => maintain::verify(args, out),
         Command::Repair(args) => repair::run(args, out),
         Command::Compact(args) => maintain::compact(args),
-        Command::Backup(args) => maintain::backup(args),
+        Command::Backup(args) => maintain::backup(args, out),
+        Command::Restore(args) => maintain::restore(args, out),
         Command::Reshard(args) => partitions::reshard(args, out),
         Command::Export(args) => partitions::export(args, out),
         Command::Import(args) => partitions::import(args, out),

@@ -1,16 +1,17 @@
-//! `skipstone verify`, `compact` and `backup`.
+//! `skipstone verify`, `compact`, `backup` and `restore`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
+use skipstone::{BackupReport, Error};
 
 use super::{KeyspaceArgs, StoreArgs};
 use crate::cleanup::Provisional;
 use crate::output::{JsonFlag, Output, Status, note};
 use crate::progress::Progress;
-use crate::report::{plural, size};
+use crate::report::{count, plural, size};
 
 /// A store, for a command that covers all its keyspaces.
 #[derive(clap::Args)]
@@ -73,20 +74,68 @@ pub(crate) fn compact(args: KeyspaceArgs) -> Result<Status> {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  skipstone backup seen /mnt/spare/seen-monday")]
+#[command(after_help = "Example:\n  skipstone backup seen /mnt/spare/seen")]
 pub(crate) struct BackupArgs {
     #[command(flatten)]
     whole: WholeStoreArgs,
-    /// A new or empty folder. On the store's own disk, tables are shared by hard links
-    dir: PathBuf,
+    /// A new or empty folder, or an earlier backup of this store to refresh
+    dest: PathBuf,
+    #[command(flatten)]
+    json: JsonFlag,
 }
 
-pub(crate) fn backup(args: BackupArgs) -> Result<Status> {
+pub(crate) fn backup(args: BackupArgs, out: &mut Output) -> Result<Status> {
     args.whole.check_keyspace()?;
     let db = args.whole.store.builder().open_read_only()?;
-    let folder = Provisional::if_new(&args.dir)?;
-    Progress::during("copying", || db.checkpoint(&args.dir))?;
-    folder.keep();
-    note(format_args!("backed up to {}", args.dir.display()));
+    let report = fill_folder(&args.dest, || db.backup(&args.dest))?;
+    note(format_args!(
+        "backed up to {}: copied {} of {}, {} of {}",
+        args.dest.display(),
+        count(report.tables_copied),
+        plural(report.tables, "table"),
+        size(report.bytes_copied),
+        size(report.bytes)
+    ));
+    args.json.wanted.then(|| out.json(&report)).transpose()?;
     Ok(Status::Done)
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  skipstone restore /mnt/spare/seen seen")]
+#[command(mut_arg("store", |arg| arg.help("A new or empty folder for the store")))]
+pub(crate) struct RestoreArgs {
+    /// A backup, a checkpoint or any other store. It is not changed
+    source: PathBuf,
+    #[command(flatten)]
+    store: StoreArgs,
+    #[command(flatten)]
+    json: JsonFlag,
+}
+
+pub(crate) fn restore(args: RestoreArgs, out: &mut Output) -> Result<Status> {
+    let path = &args.store.store;
+    let report = fill_folder(path, || args.store.builder().restore_from(&args.source))?;
+    let (tables, bytes) = (plural(report.tables, "table"), size(report.bytes));
+    note(format_args!("restored to {}: copied {tables}, {bytes}", path.display()));
+    args.json.wanted.then(|| out.json(&report)).transpose()?;
+    Ok(Status::Done)
+}
+
+/// A folder that is made for `copy` is removed if that fails or is interrupted.
+fn fill_folder(
+    path: &Path,
+    copy: impl FnOnce() -> skipstone::Result<BackupReport>,
+) -> Result<BackupReport> {
+    let folder = Provisional::if_new(path)?;
+    let result = Progress::during("copying", copy);
+    // If another process has taken the new folder, it is not ours to remove.
+    let is_taken = |error: &Error| match error {
+        Error::Locked { .. } => true,
+        Error::InvalidInput(_) => path.read_dir().is_ok_and(|mut files| files.next().is_some()),
+        _ => false,
+    };
+    if result.as_ref().err().is_none_or(is_taken) {
+        folder.keep();
+    }
+    Ok(result?)
 }

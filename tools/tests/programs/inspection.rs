@@ -159,12 +159,13 @@ fn damage_is_named_and_the_rest_is_still_read() {
 }
 
 #[test]
-fn stats_gives_null_for_the_counts_of_another_process() {
+fn stats_gives_null_for_the_counts_of_a_process_that_has_ended() {
     let sandbox = Sandbox::new();
     sandbox.stdout("seq 100 | skipstone load store");
     let writer = Db::open(sandbox.path("store")).unwrap().keyspace("default").unwrap();
     writer.insert("new", "").unwrap();
     writer.multi_get(&["1", "2", "none"]).unwrap();
+    drop(writer);
 
     let report = sandbox.stdout("skipstone stats store --json");
     let counts = ["lookups", "seek", "writes", "measured", "skipped", "resident"];

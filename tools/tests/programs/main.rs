@@ -15,3 +15,4 @@ mod round_trip;
 mod seeks;
 mod support;
 mod tour;
+mod watching;
