@@ -1,5 +1,6 @@
 //! The handle of a bulk load.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use skipstone_sstable::EntryKind;
@@ -7,7 +8,7 @@ use skipstone_sstable::EntryKind;
 use super::keyspace::Keyspace;
 use crate::arguments::Pair;
 use crate::bulk::ingest::{Load, OldKeys};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 
 const PAIRS_BETWEEN_REPORTS: u64 = 1 << 16;
 
@@ -42,12 +43,17 @@ pub struct IngestProgress {
 pub struct Ingestion {
     load: Load,
     report: Box<dyn FnMut(IngestProgress) + Send>,
+    should_stop: Box<dyn FnMut() -> bool + Send>,
 }
 
 impl Keyspace {
     /// Starts a bulk load, which is several times faster than batches for large inputs.
     pub fn ingestion(&self) -> Result<Ingestion> {
-        Ok(Ingestion { load: Load::new(&self.engine, &self.state)?, report: Box::new(|_| {}) })
+        Ok(Ingestion {
+            load: Load::new(&self.engine, &self.state)?,
+            report: Box::new(|_| {}),
+            should_stop: Box::new(|| false),
+        })
     }
 
     /// Loads `pairs` as one [`Ingestion`].
@@ -65,6 +71,24 @@ impl Ingestion {
     /// Calls `report` now and then, during pushes and during the commit. It may use the store.
     pub fn on_progress(&mut self, report: impl FnMut(IngestProgress) + Send + 'static) {
         self.report = Box::new(report);
+    }
+
+    /// Asks `should_stop` every few thousand keys of the commit's merge, and once more after it. If
+    /// it says yes, the commit fails with an [`Error::Io`](crate::Error::Io) of the kind `Interrupted`, and
+    /// leaves nothing behind.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let list = skipstone::Db::open(&dir)?.keyspace("list")?;
+    /// let mut load = list.ingestion()?;
+    /// load.push("today", "")?;
+    /// load.stop_when(|| true);
+    /// assert_eq!(load.commit().unwrap_err().io_kind(), Some(std::io::ErrorKind::Interrupted));
+    /// assert!(list.is_empty()?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stop_when(&mut self, should_stop: impl FnMut() -> bool + Send + 'static) {
+        self.should_stop = Box::new(should_stop);
     }
 
     /// Adds a pair. If it is refused as [`Error::InvalidInput`](crate::Error::InvalidInput), the load
@@ -104,12 +128,17 @@ impl Ingestion {
     }
 
     fn commit_with(self, old_keys: OldKeys) -> Result<()> {
-        let Self { load, mut report } = self;
-        let pushed = load.pushed;
+        let Self { load, mut report, mut should_stop } = self;
+        let (pushed, store) = (load.pushed, load.engine.store.clone());
         let mut progress = |committed: u64| {
             if committed.is_multiple_of(PAIRS_BETWEEN_REPORTS) && committed < pushed {
                 report(IngestProgress { pushed, committed });
             }
+            if should_stop() {
+                return Err(ErrorKind::Interrupted.into())
+                    .doing("finish the load into", &store.directory.path);
+            }
+            Ok(())
         };
         load.commit(old_keys, &mut progress, || Ok(()))?;
         report(IngestProgress { pushed, committed: pushed });

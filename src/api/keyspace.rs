@@ -142,6 +142,36 @@ impl Keyspace {
         ))
     }
 
+    /// As [`Keyspace::insert`], but writes nothing and returns `false` if it might have to wait for a
+    /// sync, another writer, a flush or compaction. So it writes only to a
+    /// [buffered](crate::Durability::Buffered) store. It is for a thread that others depend on, such as an
+    /// async executor's, which can then hand the write to another thread.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// let db = skipstone::Db::builder(&dir).durability(skipstone::Durability::Buffered).open()?;
+    /// let hits = db.keyspace("hits")?;
+    /// if !hits.insert_without_waiting("home", "1")? {
+    ///     hits.insert("home", "1")?;
+    /// }
+    /// // While a key is being updated, another write might have to wait.
+    /// hits.update("home", |_| {
+    ///     assert!(!hits.insert_without_waiting("home", "2").unwrap());
+    ///     None
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    pub fn insert_without_waiting(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+    ) -> Result<bool> {
+        let writer = &self.engine.writer;
+        let op = Op::put(key.as_ref(), value.as_ref(), writer.default_expiry_ms(&self.state)?);
+        writer.write_one_without_waiting(&self.state, &op)
+    }
+
     /// Deletes the key, if it is there.
     pub fn remove(&self, key: impl AsRef<[u8]>) -> Result<()> {
         self.write(&Op::delete(key.as_ref()))

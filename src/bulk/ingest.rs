@@ -88,11 +88,11 @@ impl Load {
     }
 
     /// Makes the load visible, if `check` passes while no other write can happen. `progress` is told
-    /// how many keys have been merged, and is never called under a lock.
+    /// how many keys have been merged, and may fail the commit. It is never called under a lock.
     pub fn commit(
         mut self,
         old_keys: OldKeys,
-        progress: &mut dyn FnMut(u64),
+        progress: &mut dyn FnMut(u64) -> Result<()>,
         check: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.failure.take().map_or(Ok(()), Err)?;
@@ -107,12 +107,13 @@ impl Load {
         };
         let written_for = beneath()?;
         let mut tables = self.finish(&written_for, progress)?;
+        progress(self.pushed)?;
         let _routing_stays = keyspace.keep_routing();
         let layout = beneath()?;
         if layout.routing != written_for.routing {
             // A reshard has finished meanwhile, so the tables are split again.
             self.add_spills(tables, 0);
-            tables = self.finish(&layout, &mut |_| {})?;
+            tables = self.finish(&layout, &mut |_| Ok(()))?;
         }
         self.publish(tables, old_keys, check)
     }
@@ -193,7 +194,7 @@ impl Load {
         {
             let (merges, mut output) =
                 (self.spills[first].merges + 1, Output::temporary(&store, destination.clone()));
-            self.merge_spills(first, &mut output, &mut |_| {})?;
+            self.merge_spills(first, &mut output, &mut |_| Ok(()))?;
             self.add_spills(output.finish()?, merges);
         }
         Ok(())
@@ -223,7 +224,7 @@ impl Load {
         &mut self,
         first: usize,
         output: &mut Output,
-        progress: &mut dyn FnMut(u64),
+        progress: &mut dyn FnMut(u64) -> Result<()>,
     ) -> Result<()> {
         let inputs = self
             .spills
@@ -244,7 +245,7 @@ impl Load {
     fn finish(
         &mut self,
         layout: &Layout,
-        progress: &mut dyn FnMut(u64),
+        progress: &mut dyn FnMut(u64) -> Result<()>,
     ) -> Result<Vec<Vec<StoredTable>>> {
         let (destination, store) = (self.destination()?, &self.engine.store);
         let filters =

@@ -59,7 +59,7 @@ pub(crate) fn export(
             Load::new(&export, &export.create_keyspace(&export.writer.lock()?, layout)?)?;
         for_each_in_slots(&label, &query, |key, version| load.push(key, version.kind))?;
         let keys = load.pushed;
-        load.commit(OldKeys::Keep, &mut |_| {}, || Ok(()))?;
+        load.commit(OldKeys::Keep, &mut |_| Ok(()), || Ok(()))?;
         export.close()?;
         label.write(&directory)?;
         Ok(SlotReport { slots: label.slots.clone(), keys })
@@ -93,7 +93,7 @@ pub(crate) fn import(
     }
     let keys = load.pushed;
     let check = || check_unwritten(&snapshot, keyspace, label, "were written to during the import");
-    load.commit(OldKeys::Keep, &mut |_| {}, check)?;
+    load.commit(OldKeys::Keep, &mut |_| Ok(()), check)?;
     if !has_left_out && let Err(error) = write_receipt(None) {
         engine.store.report(error);
     }
@@ -129,7 +129,7 @@ pub(crate) fn drop_exported(
         return Err(conflict(&label, STALE));
     }
     let keys = load.pushed;
-    load.commit(OldKeys::Keep, &mut |_| {}, || {
+    load.commit(OldKeys::Keep, &mut |_| Ok(()), || {
         check_unwritten(&snapshot, keyspace, &label, STALE)
     })?;
 

@@ -20,16 +20,17 @@ pub(crate) fn rewrite(
     retention: &Retention,
     output: &mut Output,
 ) -> Result<()> {
-    rewrite_reporting(store, inputs, retention, output, &mut |_| {})
+    rewrite_reporting(store, inputs, retention, output, &mut |_| Ok(()))
 }
 
-/// As [`rewrite`], and tells `progress` now and then how many keys it has been through.
+/// As [`rewrite`], and tells `progress` now and then how many keys it has been through. An error
+/// from that ends it.
 pub(crate) fn rewrite_reporting(
     store: &Store,
     inputs: Vec<Input>,
     retention: &Retention,
     output: &mut Output,
-    progress: &mut dyn FnMut(u64),
+    progress: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
     let mut merge = Merge::new(inputs, Direction::Forward, None)?;
     let (mut keys, mut unchecked_bytes) = (0, 0);
@@ -52,7 +53,7 @@ pub(crate) fn rewrite_reporting(
         if keys % KEYS_BETWEEN_CHECKS == 0 || unchecked_bytes >= BYTES_BETWEEN_CHECKS {
             unchecked_bytes = 0;
             store.health.check_not_cancelled()?;
-            progress(keys);
+            progress(keys)?;
         }
     }
     Ok(())

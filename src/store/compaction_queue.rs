@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::health::Health;
 use super::retry::Retry;
+use super::wakeup::Wakeup;
 use crate::error::{Error, Result};
 
 /// Writers are slowed once a partition has more runs than this. That leaves room for two long merges,
@@ -24,7 +25,7 @@ pub(crate) type PartitionId = (u32, usize);
 #[derive(Default)]
 pub(crate) struct CompactionQueue {
     state: Mutex<State>,
-    changed: Condvar,
+    changed: Wakeup,
     excess_runs: AtomicUsize,
     /// One more than the sequence number at which the writes were last seen to have stopped.
     idle_seq: AtomicU64,

@@ -4,17 +4,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::health::Health;
 use super::retry::Retry;
+use super::wakeup::Wakeup;
 use crate::error::Result;
 use crate::memtable::MemtableSet;
 
 #[derive(Default)]
 pub(crate) struct FlushQueue {
     state: Mutex<State>,
-    changed: Condvar,
+    changed: Wakeup,
     flushing: Mutex<()>,
 }
 

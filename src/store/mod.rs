@@ -15,6 +15,7 @@ mod publish;
 mod retry;
 pub(crate) mod sequences;
 pub(crate) mod snapshots;
+mod wakeup;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -52,6 +52,13 @@ pub(crate) struct Claims {
     has_any: AtomicBool,
 }
 
+impl Claims {
+    #[inline]
+    pub fn has_any(&self) -> bool {
+        self.has_any.load(Relaxed)
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     /// Oldest first.
@@ -152,11 +159,7 @@ impl Writer {
     #[inline]
     pub fn lock_unclaimed(&self, is_in_the_way: impl Fn(&Scope) -> bool) -> Result<WriteLock<'_>> {
         let lock = self.lock()?;
-        if self.claims.has_any.load(Relaxed) {
-            self.wait_for_claims(lock, &is_in_the_way)
-        } else {
-            Ok(lock)
-        }
+        if self.claims.has_any() { self.wait_for_claims(lock, &is_in_the_way) } else { Ok(lock) }
     }
 
     /// A writer that is held up joins the queue, to get its turn: first for what it met, and if it

@@ -82,6 +82,25 @@ impl Writer {
         self.lock_unclaimed(|claimed| claimed.covers(keyspace.id, op))?.commit_one(keyspace, op)
     }
 
+    /// As [`Writer::write_one`], but returns `false` where that might wait for a sync, a lock, a claim,
+    /// a flush or compaction.
+    #[inline]
+    pub fn write_one_without_waiting(
+        &self,
+        keyspace: &Arc<KeyspaceState>,
+        op: &Op,
+    ) -> Result<bool> {
+        let Some(lock) = self.try_lock() else { return Ok(false) };
+        let store = &*self.store;
+        store.health.check()?;
+        let is_clear = self.durability == Durability::Buffered
+            && store.sequences.visible() == store.sequences.logged()
+            && !self.claims.has_any()
+            && store.compactions.excess_runs() == 0
+            && lock.has_room(op.cost_bytes());
+        if is_clear { lock.commit_one(keyspace, op).map(|()| true) } else { Ok(false) }
+    }
+
     /// Takes the write lock for a user's call. Fails if the store takes no writes, or a background
     /// job has failed.
     #[inline]

@@ -30,13 +30,17 @@ impl WriteLock<'_> {
     /// Makes sure that there is an active memtable set with room for `cost_bytes`.
     #[inline]
     pub(super) fn make_room(&mut self, cost_bytes: usize) -> Result<()> {
+        if self.has_room(cost_bytes) { Ok(()) } else { self.start_log(cost_bytes) }
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self, cost_bytes: usize) -> bool {
         // A set may have been enlarged for one big batch. Others may fill it only to the normal size.
-        let has_room = |set: &MemtableSet| {
+        self.active().is_some_and(|set| {
             set.has_room_for(cost_bytes)
                 && (set.used_bytes == 0
                     || set.used_bytes + cost_bytes <= self.writer.store.budget.memtable_bytes)
-        };
-        if self.active().is_some_and(has_room) { Ok(()) } else { self.start_log(cost_bytes) }
+        })
     }
 
     /// Freezes the active memtables, and starts new ones with a log of their own.

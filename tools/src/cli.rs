@@ -80,12 +80,12 @@ fn places(arguments: &[OsString]) -> &[OsString] {
     }
 }
 
-/// Runs `skipstone` with the process's arguments.
-pub fn main() -> ExitCode {
-    if let Err(error) = filter::refuse_passwords(places(&Vec::from_iter(std::env::args_os()))) {
+/// Runs `skipstone` with these arguments, of which the first is the program's name.
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    if let Err(error) = filter::refuse_passwords(places(&arguments)) {
         return output::run(|_| Err(error));
     }
-    let command = Command::parse();
+    let command = Command::parse_from(arguments);
     output::run(|out| match command {
         Command::Seeks(args) => seeks::run(args, out),
         Command::Load(args) => load::run(args),

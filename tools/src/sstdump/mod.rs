@@ -70,9 +70,9 @@ enum Command {
     },
 }
 
-/// Runs `sstdump` with the process's arguments.
-pub fn main() -> ExitCode {
-    let command = Command::parse();
+/// Runs `sstdump` with these arguments, of which the first is the program's name.
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let command = Command::parse_from(arguments);
     output::run(|out| match command {
         Command::Properties(tables) => describe::properties(&tables, out),
         Command::Layout(tables) => describe::layout(&tables, out),
