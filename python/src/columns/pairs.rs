@@ -1,0 +1,107 @@
+//! Keys with their values: an iterable of pairs, a mapping, or two columns.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyIterator, PyList, PyTuple};
+
+use super::{Column, Copies, Limit, Piece, is_one_item};
+use crate::convert::Data;
+use crate::error::{invalid, wrong_type};
+
+pub enum Pairs<'py> {
+    Together(Together<'py>),
+    Columns(Column<'py>, Column<'py>),
+    OneValue(Column<'py>, Vec<u8>),
+}
+
+pub struct Together<'py> {
+    pairs: Bound<'py, PyIterator>,
+    keys: Copies,
+    values: Copies,
+}
+
+impl<'py> Pairs<'py> {
+    /// Without `values`, `first` holds the pairs. With them, it holds the keys.
+    pub fn new(first: &Bound<'py, PyAny>, values: Option<&Bound<'py, PyAny>>) -> PyResult<Self> {
+        let py = first.py();
+        Ok(match values {
+            Some(value) if is_one_item(value) => {
+                Self::OneValue(Column::new(first)?, value.extract::<Data>()?.to_vec())
+            }
+            Some(values) => Self::Columns(Column::new(first)?, Column::new(values)?),
+            None if first.hasattr(intern!(py, "__array__"))? => {
+                return Err(invalid("an array of keys needs values as well; pass b\"\" for none"));
+            }
+            None => {
+                let items = first.getattr_opt(intern!(py, "items"))?;
+                let pairs = items.map_or_else(|| Ok(first.clone()), |items| items.call0())?;
+                let (keys, values) = Default::default();
+                Self::Together(Together { pairs: pairs.try_iter()?, keys, values })
+            }
+        })
+    }
+
+    /// The next keys, and as many values.
+    pub fn next(&mut self, limit: Limit) -> PyResult<(Piece<'_>, Vec<&[u8]>)> {
+        match self {
+            Self::Together(together) => together.next(limit),
+            Self::OneValue(keys, value) => {
+                let keys = keys.next(limit)?;
+                let values = vec![&value[..]; keys.items.len()];
+                Ok((keys, values))
+            }
+            Self::Columns(keys, values) => {
+                let Piece { items: values, is_last } = values.next(limit)?;
+                // After the last value, one more key is asked for, and must not be there.
+                let items = values.len() + usize::from(is_last);
+                let keys = keys.next(Limit { items, ..Limit::NONE })?.items;
+                if keys.len() != values.len() {
+                    let more = if keys.len() > values.len() { "more" } else { "fewer" };
+                    return Err(invalid(format!("there are {more} keys than values")));
+                }
+                Ok((Piece { items: keys, is_last }, values))
+            }
+        }
+    }
+
+    pub fn for_each_piece(
+        &mut self,
+        mut visit: impl FnMut(&[&[u8]], &[&[u8]]) -> PyResult<()>,
+    ) -> PyResult<()> {
+        loop {
+            let (keys, values) = self.next(Limit::PIECE)?;
+            visit(&keys.items, &values)?;
+            if keys.is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Together<'_> {
+    fn next(&mut self, limit: Limit) -> PyResult<(Piece<'_>, Vec<&[u8]>)> {
+        let Self { pairs, keys, values } = self;
+        pairs.py().check_signals()?;
+        keys.clear();
+        values.clear();
+        while !keys.is_full(limit) && !values.is_full(limit) {
+            let Some(pair) = pairs.next().transpose()? else {
+                return Ok((keys.piece(true), values.piece(true).items));
+            };
+            let pair = match pair.cast_into::<PyTuple>() {
+                Ok(pair) => pair,
+                Err(other) => {
+                    let other = other.into_inner();
+                    let list = other.cast::<PyList>();
+                    list.map_err(|_| wrong_type("a (key, value) pair", &other))?.to_tuple()
+                }
+            };
+            if pair.len() != 2 {
+                return Err(invalid(format!("a (key, value) pair has {} items", pair.len())));
+            }
+            keys.push(&*pair.get_borrowed_item(0)?)?;
+            values.push(&*pair.get_borrowed_item(1)?)?;
+        }
+        Ok((keys.piece(false), values.piece(false).items))
+    }
+}
