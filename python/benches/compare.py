@@ -119,6 +119,7 @@ def race_stores(keys: Rows, folder: Path, rounds: int, load_rounds: int) -> None
         empty_store,
         ingest,
     )
+    stores = {name: stores[name] for name in STORES}
     sample = random.integers(0, len(keys), count)
     for name, store in stores.items():
         # This also brings each store into its cache.
