@@ -7,8 +7,10 @@ use skipstone_sstable::EntryKind;
 
 use super::keyspace::Keyspace;
 use crate::arguments::Pair;
+use crate::bulk::in_place::InPlace;
 use crate::bulk::ingest::{Load, OldKeys};
 use crate::error::{IoContext, Result};
+use crate::store::Store;
 
 const PAIRS_BETWEEN_REPORTS: u64 = 1 << 16;
 
@@ -108,6 +110,47 @@ impl Ingestion {
         self.push_expiring(key.as_ref(), value.as_ref(), Some(ttl))
     }
 
+    /// Adds the pairs `(key(0), value(0))` to `(key(count - 1), value(count - 1))`, which are already in
+    /// memory, such as in two columns. After an error, some of them may have been added.
+    ///
+    /// As a load's only push it is several times faster than a loop: the pairs are sorted where they
+    /// lie, on up to four threads, and written once. That takes up to 8 bytes a pair beyond the memory
+    /// budget. [`Ingestion::stop_when`] can stop it.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let list = skipstone::Db::open(&dir)?.keyspace("list")?;
+    /// let digests = [[7; 20], [3; 20], [5; 20]];
+    /// let mut load = list.ingestion()?;
+    /// load.push_indexed(digests.len(), |row| &digests[row], |_| b"")?;
+    /// load.commit()?;
+    /// assert_eq!(list.len()?, 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn push_indexed<'a>(
+        &mut self,
+        count: usize,
+        key: impl Fn(usize) -> &'a [u8] + Sync,
+        value: impl Fn(usize) -> &'a [u8] + Sync,
+    ) -> Result<()> {
+        let store = self.load.engine.store.clone();
+        let mut go_on = || go_on(&mut self.should_stop, &store);
+        if let (0, Ok(count)) = (self.load.pushed, u32::try_from(count)) {
+            let (key, value) = (|at: u32| key(at as usize), |at: u32| value(at as usize));
+            let expires_ms = store.clock.expiry_ms(self.load.start.config.default_ttl);
+            self.load.push_in_place(InPlace { count, key, value, expires_ms }, &mut go_on)?;
+            (self.report)(IngestProgress { pushed: self.load.pushed, committed: 0 });
+            return Ok(());
+        }
+        for at in 0..count {
+            if (at as u64).is_multiple_of(PAIRS_BETWEEN_REPORTS) {
+                self::go_on(&mut self.should_stop, &store)?;
+            }
+            self.push(key(at), value(at))?;
+        }
+        Ok(())
+    }
+
     fn push_expiring(&mut self, key: &[u8], value: &[u8], ttl: Option<Duration>) -> Result<()> {
         let expires_ms = self.load.engine.store.clock.expiry_ms(ttl);
         self.load.push(key, EntryKind::Put { value, expires_ms })?;
@@ -134,16 +177,17 @@ impl Ingestion {
             if committed.is_multiple_of(PAIRS_BETWEEN_REPORTS) && committed < pushed {
                 report(IngestProgress { pushed, committed });
             }
-            if should_stop() {
-                return Err(ErrorKind::Interrupted.into())
-                    .doing("finish the load into", &store.directory.path);
-            }
-            Ok(())
+            go_on(&mut should_stop, &store)
         };
         load.commit(old_keys, &mut progress, || Ok(()))?;
         report(IngestProgress { pushed, committed: pushed });
         Ok(())
     }
+}
+
+fn go_on(should_stop: &mut dyn FnMut() -> bool, store: &Store) -> Result<()> {
+    let answer = if should_stop() { Err(ErrorKind::Interrupted.into()) } else { Ok(()) };
+    answer.doing("finish the load into", &store.directory.path)
 }
 
 impl std::fmt::Debug for Ingestion {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use skipstone_sstable::{EntryKind, MAX_SEQ, Version};
 
+use super::in_place::InPlace;
 use super::sort_buffer::SortBuffer;
 use crate::catalog::layout::Layout;
 use crate::compaction::output::{Output, filter_plan, filter_plan_on_top};
@@ -33,6 +34,8 @@ pub(crate) struct Load {
     buffer: SortBuffer,
     /// The final tables of the keys that have arrived in order.
     in_order: Option<Output>,
+    /// The final tables of a first push [in place](super::in_place), and how many pairs that had.
+    in_place: Option<(Vec<Vec<StoredTable>>, u64)>,
     /// Oldest first.
     spills: Vec<Spill>,
     destination: Option<Destination>,
@@ -63,6 +66,7 @@ impl Load {
             pushed: 0,
             buffer: SortBuffer::new((engine.store.budget.total_bytes / 4).min(256 << 20)),
             in_order: None,
+            in_place: None,
             spills: Vec::new(),
             destination: None,
             failure: None,
@@ -72,18 +76,44 @@ impl Load {
     }
 
     pub fn push(&mut self, key: &[u8], kind: EntryKind) -> Result<()> {
-        Op::Set(key, kind).check_limits()?;
-        self.start.config.check_key(key)?;
-        self.start.routing.check_key(key)?;
+        Self::check(&self.start, key, kind)?;
         if self.buffer.is_full() && self.failure.is_none() {
             self.failure = self.drain().err();
         }
         if let Some(error) = &self.failure {
-            (self.in_order, self.spills) = (None, Vec::new());
+            (self.in_order, self.in_place, self.spills) = (None, None, Vec::new());
             return Err(error.clone());
         }
         self.buffer.push(key, Version { seq: 0, kind });
         self.pushed += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn check(start: &Layout, key: &[u8], kind: EntryKind) -> Result<()> {
+        Op::Set(key, kind).check_limits()?;
+        start.config.check_key(key)?;
+        Ok(start.routing.check_key(key)?)
+    }
+
+    /// Adds all of `pairs` or none. Nothing may have been pushed yet.
+    pub fn push_in_place<'a>(
+        &mut self,
+        pairs: InPlace<impl Fn(u32) -> &'a [u8] + Sync, impl Fn(u32) -> &'a [u8] + Sync>,
+        go_on: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        assert_eq!(self.pushed, 0);
+        let destination = self.destination()?;
+        let (store, start, count) = (&*self.engine.store, &self.start, pairs.count.into());
+        let new_output = || {
+            let filters =
+                FilterPlan { stays_alone: true, ..filter_plan_on_top(store, start, count) };
+            Output::new(store, destination.clone(), start, filters)
+        };
+        let mut go_on = || store.health.check_not_cancelled().and_then(|()| go_on());
+        let tables =
+            pairs.write(|key, kind| Self::check(start, key, kind), new_output, &mut go_on)?;
+        (self.in_place, self.pushed) = (Some((tables, count)), count);
         Ok(())
     }
 
@@ -247,11 +277,22 @@ impl Load {
         layout: &Layout,
         progress: &mut dyn FnMut(u64) -> Result<()>,
     ) -> Result<Vec<Vec<StoredTable>>> {
+        if let Some((tables, count)) = self.in_place.take() {
+            if count == self.pushed && layout.routing == self.start.routing {
+                return Ok(tables);
+            }
+            let newer = std::mem::take(&mut self.spills);
+            self.add_spills(tables, 0);
+            self.spills.extend(newer);
+        }
         let (destination, store) = (self.destination()?, &self.engine.store);
         let filters =
             FilterPlan { stays_alone: true, ..filter_plan_on_top(store, layout, self.pushed) };
         let mut output = Output::new(store, destination, layout, filters);
-        if self.buffer.has_been_in_order() && layout.routing == self.start.routing {
+        if self.spills.is_empty()
+            && self.buffer.has_been_in_order()
+            && layout.routing == self.start.routing
+        {
             output = self.in_order.take().unwrap_or(output);
         }
         if self.in_order.is_none() && self.spills.is_empty() {

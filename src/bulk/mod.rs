@@ -4,6 +4,7 @@ pub(crate) mod backup;
 pub(crate) mod checkpoint;
 pub(crate) mod export;
 mod image;
+pub(crate) mod in_place;
 pub(crate) mod ingest;
 mod layers;
 pub(crate) mod reshard;

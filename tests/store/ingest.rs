@@ -131,3 +131,28 @@ fn a_progress_report_may_call_the_store_even_to_reshard_it() {
     assert_eq!((keyspace.routing().partitions(), keyspace.iter().count()), (3, 70_002));
     assert!(!keyspace.multi_contains(&loaded).unwrap().contains(&false));
 }
+
+#[test]
+fn pairs_in_memory_are_written_once_and_later_pushes_win() {
+    // Enough for two threads, with each key twice.
+    let keys: Vec<_> = (0..140_000u32).map(|row| (row * 7919 % 70_000).to_be_bytes()).collect();
+    let values: Vec<_> = (0..140_000u32).map(u32::to_be_bytes).collect();
+    for later_rows in [0, 1, 20_000] {
+        let disk = MemoryFs::default();
+        let keyspace = small_keyspace(&disk);
+        let created = count_table_calls(&disk, Call::Create);
+        let mut load = keyspace.ingestion().unwrap();
+        load.push_indexed(keys.len(), |row| &keys[row], |row| &values[row]).unwrap();
+        let later: Vec<_> = (0..later_rows).map(u32::to_be_bytes).collect();
+        load.push_indexed(later.len(), |row| &later[row], |_| b"late").unwrap();
+        load.commit().unwrap();
+        assert_eq!(created() == keyspace.stats().tables, later_rows == 0);
+
+        let mut expected = std::collections::BTreeMap::from_iter(keys.iter().zip(&values));
+        expected.extend(later.iter().map(|key| (key, b"late")));
+        assert_eq!(keyspace.stats().entries, 70_000);
+        for (entry, (key, value)) in keyspace.iter().zip(expected) {
+            assert_eq!(entry.unwrap(), (key[..].into(), value[..].into()));
+        }
+    }
+}
