@@ -166,7 +166,7 @@ impl Keyspace {
 
     /// About how many keys it holds, within 5%. It is far quicker than len().
     fn approximate_len(&self, py: Python<'_>) -> PyResult<u64> {
-        self.held.detach(py, |this| this.approximate_len())
+        self.held.detach(py, |this| Ok(this.approximate_len()))
     }
 
     /// Looks the key up, and tells each step. Print the report to read it.

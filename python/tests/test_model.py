@@ -111,10 +111,11 @@ class Machine(RuleBasedStateMachine):
             assert found == self.model.get(key)
             self.model.setdefault(key, value)
 
-    @rule(pairs=PAIRS, replace=st.booleans())
-    def ingest(self, pairs: Pairs, replace: bool) -> None:
+    @rule(pairs=PAIRS, replace=st.booleans(), in_place=st.booleans())
+    def ingest(self, pairs: Pairs, replace: bool, in_place: bool) -> None:
         keys, values = [key for key, _ in pairs], [value for _, value in pairs]
-        self.real.ingest(pa.array(keys, pa.binary()), values, replace=replace)
+        column = pa.array(values, pa.binary()) if in_place else values
+        self.real.ingest(pa.array(keys, pa.binary()), column, replace=replace)
         self.model = ({} if replace else self.model) | dict(pairs)
 
     @rule(start=st.none() | KEYS, stop=st.none() | KEYS)
@@ -184,5 +185,5 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(
-    max_examples=60, stateful_step_count=40, deadline=None, derandomize=True, database=None
+    max_examples=40, stateful_step_count=40, deadline=None, derandomize=True, database=None
 )

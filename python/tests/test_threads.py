@@ -126,17 +126,18 @@ def test_closing_ends_other_threads_calls(db: Db, seen: Keyspace) -> None:
 
 
 @pytest.mark.usefixtures("no_switching")
-@pytest.mark.parametrize("stage", ["pushing", "committing"])
+@pytest.mark.parametrize("stage", ["arrays", "list", "committing"])
 def test_ctrl_c_stops_a_load_and_leaves_nothing(path: Path, stage: str) -> None:
     with skipstone.open(path, memory_budget=8 << 20) as db:
         seen = db.keyspace("seen")
         seen["old"] = ""
         load = seen.ingestion(replace=True)
-        for _ in range(3 if stage == "committing" else 0):
-            load.extend(ROWS, b"")
+        keys = [b"b", b"a"] * 1_000_000 if stage == "list" else np.tile(ROWS, (4, 1))
+        for _ in range(2 if stage == "committing" else 0):
+            load.extend(ROWS, b"", ttl=60)
         presser = when_the_gil_is_free(lambda: signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
-            load.commit() if stage == "committing" else seen.ingest(ROWS, b"")
+            load.commit() if stage == "committing" else seen.ingest(keys, b"")
         presser.join()
         assert (list(seen), list(path.glob("*.sst"))) == ([b"old"], [])
         seen.ingest(["new"], b"")

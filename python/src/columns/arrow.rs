@@ -14,6 +14,7 @@ use crate::error::invalid;
 
 /// A view holds an item of up to this size itself.
 const INLINE_BYTES: usize = 12;
+const CHECKED_AT_ONCE: usize = 1 << 22;
 
 /// How an array holds its items. Its first buffer always marks the nulls.
 enum Layout {
@@ -182,8 +183,25 @@ impl ArrowColumn {
             self.rows_read -= chunk.len();
             self.rows_released += chunk.len();
         }
+        let unread = self.fetch(max_items)?;
+        let (count, first_row) = (unread.min(max_items), self.rows_released + self.rows_read);
+        let (mut items, mut first) = (Vec::with_capacity(count), self.rows_read);
+        self.rows_read += count;
+        for chunk in &self.chunks {
+            for row in (first..chunk.len()).take(count - items.len()) {
+                // SAFETY: each chunk has the layout of the column's schema.
+                let item = unsafe { self.layout.item(chunk, row) };
+                items.push(item.map_err(|fault| bad_row(first_row + items.len(), fault))?);
+            }
+            first = 0;
+        }
+        Ok(Piece { items, is_last: count == unread })
+    }
+
+    /// Fetches chunks until more than `rows` are unread, or there are none left. Returns how many are.
+    fn fetch(&mut self, rows: usize) -> PyResult<usize> {
         let mut unread = self.chunks.iter().map(Array::len).sum::<usize>() - self.rows_read;
-        while unread <= max_items
+        while unread <= rows
             && let Some(stream) = &mut self.stream
         {
             match stream.next_array()? {
@@ -191,18 +209,51 @@ impl ArrowColumn {
                 None => self.stream = None,
             }
         }
-        let (count, first_row) = (unread.min(max_items), self.rows_released + self.rows_read);
-        let (mut items, mut first) = (Vec::with_capacity(count), self.rows_read);
-        for chunk in &self.chunks {
-            for row in (first..chunk.len()).take(count - items.len()) {
-                // SAFETY: each chunk has the layout of the column's schema.
-                items.push(unsafe { self.layout.item(chunk, row) }.map_err(|fault| {
-                    invalid(format!("row {} of the column is {fault}", first_row + items.len()))
-                })?);
-            }
-            first = 0;
+        Ok(unread)
+    }
+
+    /// All its rows, once each has been checked. No piece may have been read yet.
+    pub fn rows(&mut self, py: Python<'_>) -> PyResult<Rows<'_>> {
+        let len = self.fetch(usize::MAX)?;
+        let starts = self
+            .chunks
+            .iter()
+            .scan(0, |next, chunk| Some(std::mem::replace(next, *next + chunk.len())));
+        let rows = Rows { column: self, starts: starts.collect(), len };
+        for first in (0..len).step_by(CHECKED_AT_ONCE) {
+            let check = |row| rows.try_get(row).map(drop).map_err(|fault| bad_row(row, fault));
+            py.detach(|| (first..len).take(CHECKED_AT_ONCE).try_for_each(check))?;
+            py.check_signals()?;
         }
-        self.rows_read += count;
-        Ok(Piece { items, is_last: count == unread })
+        Ok(rows)
+    }
+}
+
+#[cold]
+fn bad_row(row: usize, fault: &str) -> PyErr {
+    invalid(format!("row {row} of the column is {fault}"))
+}
+
+/// The rows of a whole column.
+pub struct Rows<'a> {
+    column: &'a ArrowColumn,
+    /// Each chunk's first row.
+    starts: Vec<usize>,
+    pub len: usize,
+}
+
+// SAFETY: it only reads the chunks, which never change, and calls nothing of their library.
+unsafe impl Sync for Rows<'_> {}
+
+impl<'a> Rows<'a> {
+    #[inline]
+    fn try_get(&self, row: usize) -> Result<&'a [u8], &'static str> {
+        let chunk = self.starts.partition_point(|&start| start <= row) - 1;
+        // SAFETY: each chunk has the layout of the column's schema.
+        unsafe { self.column.layout.item(&self.column.chunks[chunk], row - self.starts[chunk]) }
+    }
+
+    pub fn get(&self, row: usize) -> &'a [u8] {
+        self.try_get(row).expect("every row was checked")
     }
 }

@@ -1,6 +1,8 @@
 //! A 2-D array of bytes with an item in each row, read through the buffer protocol.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
+
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
@@ -47,28 +49,66 @@ impl Matrix {
         Ok(Some(Self { buffer, row_bytes, byte_stride, next_row: 0 }))
     }
 
+    /// `None` unless each row is contiguous.
+    pub fn rows(&self) -> Option<Rows<'_>> {
+        (self.byte_stride == 1 && self.row_bytes > 0).then(|| Rows {
+            first: self.buffer.buf_ptr().cast(),
+            stride: self.buffer.strides()[0],
+            row_bytes: self.row_bytes,
+            len: self.buffer.shape()[0],
+            _matrix: PhantomData,
+        })
+    }
+
     /// The next rows. They are lent in place if each is contiguous, and otherwise go through `copies`.
     pub fn next<'a>(&'a mut self, limit: Limit, copies: &'a mut Copies) -> Piece<'a> {
-        let (rows, row_stride) = (self.buffer.shape()[0], self.buffer.strides()[0]);
-        let (base, row_bytes) = (self.buffer.buf_ptr().cast::<u8>(), self.row_bytes);
-        let start_of = move |row: usize| base.wrapping_offset(row as isize * row_stride);
-        if self.byte_stride == 1 && row_bytes > 0 {
-            let first = self.next_row;
-            self.next_row += limit.items.min(rows - first);
-            // SAFETY: by its shape and strides, the buffer holds these bytes. As with any function that
-            // takes an array, other threads must not write to it during the call.
-            let row = |row| unsafe { std::slice::from_raw_parts(start_of(row), row_bytes) };
-            let items = (first..self.next_row).map(row).collect();
-            return Piece { items, is_last: self.next_row == rows };
+        let (first, len) = (self.next_row, self.buffer.shape()[0]);
+        if self.rows().is_some() {
+            self.next_row += limit.items.min(len - first);
+            let rows = self.rows().expect("it has not changed");
+            let items = (first..self.next_row).map(|row| rows.get(row)).collect();
+            return Piece { items, is_last: self.next_row == len };
         }
-        while self.next_row < rows && !copies.is_full(limit) {
-            let start = start_of(self.next_row);
-            // SAFETY: as above.
-            let byte = |at: usize| unsafe { *start.offset(at as isize * self.byte_stride) };
-            copies.bytes.extend((0..row_bytes).map(byte));
+        while self.next_row < len && !copies.is_full(limit) {
+            let start = self.next_row as isize * self.buffer.strides()[0];
+            let place = |at: usize| {
+                self.buffer
+                    .buf_ptr()
+                    .cast::<u8>()
+                    .wrapping_offset(start + at as isize * self.byte_stride)
+            };
+            // SAFETY: as in `Rows::get`.
+            copies.bytes.extend((0..self.row_bytes).map(|at| unsafe { *place(at) }));
             copies.ends.push(copies.bytes.len());
             self.next_row += 1;
         }
-        copies.piece(self.next_row == rows)
+        copies.piece(self.next_row == len)
+    }
+}
+
+/// The rows of a matrix, each of which is contiguous.
+pub struct Rows<'a> {
+    first: *const u8,
+    stride: isize,
+    row_bytes: usize,
+    pub len: usize,
+    _matrix: PhantomData<&'a Matrix>,
+}
+
+// SAFETY: it only reads.
+unsafe impl Sync for Rows<'_> {}
+
+impl<'a> Rows<'a> {
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> &'a [u8] {
+        assert!(row < self.len);
+        // SAFETY: by its shape and strides, the buffer holds these bytes. As with any function that
+        // takes an array, other threads must not write to it during the call.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.first.offset(row as isize * self.stride),
+                self.row_bytes,
+            )
+        }
     }
 }

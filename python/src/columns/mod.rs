@@ -70,6 +70,33 @@ impl Copies {
     }
 }
 
+/// A whole column that lies in memory, and gives any row at once.
+pub enum InPlace<'a> {
+    Matrix(matrix::Rows<'a>),
+    Arrow(arrow::Rows<'a>),
+    Repeated(&'a [u8]),
+}
+
+impl<'a> InPlace<'a> {
+    /// `None` stands for as many as are wanted.
+    fn len(&self) -> Option<usize> {
+        match self {
+            Self::Matrix(rows) => Some(rows.len),
+            Self::Arrow(rows) => Some(rows.len),
+            Self::Repeated(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> &'a [u8] {
+        match self {
+            Self::Matrix(rows) => rows.get(row),
+            Self::Arrow(rows) => rows.get(row),
+            Self::Repeated(item) => item,
+        }
+    }
+}
+
 enum Source<'py> {
     Objects(Bound<'py, PyIterator>),
     Matrix(Matrix),
@@ -117,6 +144,15 @@ impl<'py> Column<'py> {
                 Ok(self.copies.piece(false))
             }
         }
+    }
+
+    /// `None` unless it can be read in place. No piece may have been read yet.
+    fn in_place(&mut self) -> PyResult<Option<InPlace<'_>>> {
+        Ok(match &mut self.source {
+            Source::Matrix(matrix) => matrix.rows().map(InPlace::Matrix),
+            Source::Arrow(arrow) => Some(InPlace::Arrow(arrow.rows(self.py)?)),
+            Source::Objects(_) => None,
+        })
     }
 
     pub fn for_each_piece(

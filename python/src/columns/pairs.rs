@@ -4,7 +4,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyIterator, PyList, PyTuple};
 
-use super::{Column, Copies, Limit, Piece, is_one_item};
+use super::{Column, Copies, InPlace, Limit, Piece, is_one_item};
 use crate::convert::Data;
 use crate::error::{invalid, wrong_type};
 
@@ -55,13 +55,23 @@ impl<'py> Pairs<'py> {
                 // After the last value, one more key is asked for, and must not be there.
                 let items = values.len() + usize::from(is_last);
                 let keys = keys.next(Limit { items, ..Limit::NONE })?.items;
-                if keys.len() != values.len() {
-                    let more = if keys.len() > values.len() { "more" } else { "fewer" };
-                    return Err(invalid(format!("there are {more} keys than values")));
-                }
+                check_counts(keys.len(), values.len())?;
                 Ok((Piece { items: keys, is_last }, values))
             }
         }
+    }
+
+    /// Their number, the keys and the values, if both can be read in place. No piece may have been read yet.
+    pub fn in_place(&mut self) -> PyResult<Option<(usize, InPlace<'_>, InPlace<'_>)>> {
+        let (keys, values) = match self {
+            Self::Together(_) => return Ok(None),
+            Self::Columns(keys, values) => (keys.in_place()?, values.in_place()?),
+            Self::OneValue(keys, value) => (keys.in_place()?, Some(InPlace::Repeated(value))),
+        };
+        let Some((keys, values)) = keys.zip(values) else { return Ok(None) };
+        let count = keys.len().expect("only values are repeated");
+        check_counts(count, values.len().unwrap_or(count))?;
+        Ok(Some((count, keys, values)))
     }
 
     pub fn for_each_piece(
@@ -76,6 +86,11 @@ impl<'py> Pairs<'py> {
             }
         }
     }
+}
+
+fn check_counts(keys: usize, values: usize) -> PyResult<()> {
+    let more = if keys > values { "more" } else { "fewer" };
+    if keys == values { Ok(()) } else { Err(invalid(format!("there are {more} keys than values"))) }
 }
 
 impl Together<'_> {
