@@ -94,14 +94,17 @@ impl<'a, K: Fn(u32) -> &'a [u8] + Sync, V: Fn(u32) -> &'a [u8] + Sync> InPlace<K
 
     fn write_bucket(&self, numbers: &mut [u32], output: &mut Output) -> Result<()> {
         numbers.iter().for_each(|&number| prefetch((self.key)(number).as_ptr()));
-        heads::sort(numbers, &self.key);
+        let heads = heads::sort(numbers, &self.key).heads;
         for (at, &number) in numbers.iter().enumerate() {
             if let Some(&ahead) = numbers.get(at + PREFETCH_PAIRS) {
+                prefetch((self.key)(ahead).as_ptr());
                 let value = (self.value)(ahead).as_ptr();
                 (0..3).for_each(|line| prefetch(value.wrapping_add(64 * line)));
             }
             let key = (self.key)(number);
-            if numbers.get(at + 1).is_none_or(|&next| (self.key)(next) != key) {
+            let is_repeated =
+                heads.get(at + 1) == Some(&heads[at]) && (self.key)(numbers[at + 1]) == key;
+            if !is_repeated {
                 output.add(key, [Version { seq: 0, kind: self.kind(number) }])?;
             }
         }

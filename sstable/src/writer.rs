@@ -116,7 +116,7 @@ impl<W: Write> Writer<W> {
         if key.len() > MAX_KEY_BYTES {
             return Err(invalid("a table's keys are at most 65,535 bytes long"));
         }
-        if !is_first && key <= self.properties.max_key.as_slice() {
+        if !is_first && !crate::key::is_less(&self.properties.max_key, key) {
             return Err(invalid("a table's keys must be added in ascending order"));
         }
         let (totals, expiries) = (&mut self.properties, &mut self.expiries);
