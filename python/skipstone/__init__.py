@@ -36,6 +36,7 @@ from ._native import (
     Transaction,
     __version__,
     open,
+    repair,
     verify,
 )
 from ._support import Report
@@ -69,5 +70,6 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "open",
+    "repair",
     "verify",
 ]

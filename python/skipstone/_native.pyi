@@ -45,6 +45,7 @@ __all__ = [
     "Transaction",
     "__version__",
     "open",
+    "repair",
     "run_program",
     "verify",
 ]
@@ -102,6 +103,7 @@ def open(
     read_mode: Literal["mmap", "pread"] = "mmap",
     max_open_files: int | None = None,
 ) -> Db: ...
+def repair(path: _Path, *, dry_run: bool = False) -> Report: ...
 def verify(path: _Path) -> Report: ...
 def run_program(arguments: list[str]) -> int: ...
 

@@ -62,17 +62,6 @@ pub fn open(
     Ok(Db { session: Session::new(db, reopen.map(Bound::unbind)) })
 }
 
-/// Checks every byte of the store at `path`. It is whole if the report's `problems` is empty.
-#[pyfunction]
-pub fn verify(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
-    let found = py.detach(|| skipstone::inspect::verify(&path)).or_raise()?;
-    let problems: Vec<_> = found.problems.iter().map(ToString::to_string).collect();
-    let fields = serde_json::json!({
-        "tables": found.tables, "entries": found.entries, "bytes": found.bytes, "problems": problems,
-    });
-    report(py, &fields, None)
-}
-
 /// A store: one directory of keyspaces that share a log and a memory budget.
 ///
 /// It closes at the end of a `with` block, or when the last of its handles is dropped.

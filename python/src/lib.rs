@@ -4,8 +4,9 @@
 //! `fork`. It holds no logic of the store. Doc comments on classes and methods become docstrings, so
 //! they speak Python.
 
-// The classes.
+// The classes and functions.
 mod batch;
+mod care;
 mod db;
 mod filters;
 mod ingestion;
@@ -35,7 +36,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         batch::{Batch, Transaction},
-        db::{Db, open, verify},
+        care::{repair, verify},
+        db::{Db, open},
         filters::{Bloom, RangeFilter, Ribbon, ScalableBloom},
         ingestion::Ingestion,
         keyspace::Keyspace,

@@ -284,7 +284,7 @@ def test_errors_follow_the_stores(db: Db, tmp_path: Path) -> None:
         other.snapshot().get(db.keyspace("k"), "key")
 
 
-def test_damage_names_its_file(path: Path) -> None:
+def test_damage_names_its_file_and_can_be_repaired(path: Path) -> None:
     with skipstone.open(path) as db:
         db.keyspace("k").ingest({"key": "precious"})
     assert skipstone.verify(path).problems == []
@@ -295,6 +295,10 @@ def test_damage_names_its_file(path: Path) -> None:
         db.keyspace("k").get("key")
     sent = pickle.loads(pickle.dumps(raised.value))
     assert (sent.path, str(sent)) == (str(table), str(raised.value))
+    [lost] = skipstone.repair(path, dry_run=True).lost_ranges
+    assert (lost.keyspace, lost.low <= b"key", len(skipstone.verify(path).problems)) == ("k", True, 1)
+    assert "lost: " in str(skipstone.repair(path))
+    assert skipstone.verify(path).problems == []
 
 
 def test_all_that_is_public_has_a_docstring() -> None:
