@@ -37,6 +37,7 @@ from ._native import (
     __version__,
     open,
     repair,
+    restore,
     verify,
 )
 from ._support import Report
@@ -71,5 +72,6 @@ __all__ = [
     "__version__",
     "open",
     "repair",
+    "restore",
     "verify",
 ]

@@ -25,6 +25,12 @@ pub fn verify(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
     report(py, &fields, None)
 }
 
+/// Makes a store in `path`, which must be new or empty, from the backup `source`, and verifies it.
+#[pyfunction]
+pub fn restore(py: Python<'_>, source: PathBuf, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
+    report(py, &py.detach(|| skipstone::restore(source, path)).or_raise()?, None)
+}
+
 /// Mends the damaged store at `path`, which must be closed, and reports what was lost.
 ///
 /// With `dry_run` it changes nothing. Print the report to read it.

@@ -185,6 +185,16 @@ impl Db {
         self.session.detach(py, |db| db.checkpoint(path))
     }
 
+    /// Makes a backup in `path`, or refreshes the one there by copying only the tables that it lacks.
+    fn backup<'py>(&self, py: Python<'py>, path: PathBuf) -> PyResult<Bound<'py, PyAny>> {
+        report(py, &self.session.detach(py, |db| db.backup(path))?, None)
+    }
+
+    /// The whole store's health: its reads and writes, its backlog, its memory and any damage.
+    fn metrics<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        report(py, &self.session.detach(py, |db| Ok(db.metrics()))?, None)
+    }
+
     /// How the memory budget is being used.
     fn memory_stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         report(py, &self.session.detach(py, |db| Ok(db.memory_stats()))?, None)

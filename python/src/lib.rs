@@ -36,7 +36,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         batch::{Batch, Transaction},
-        care::{repair, verify},
+        care::{repair, restore, verify},
         db::{Db, open},
         filters::{Bloom, RangeFilter, Ribbon, ScalableBloom},
         ingestion::Ingestion,

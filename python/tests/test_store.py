@@ -252,6 +252,7 @@ def test_reports(db: Db, seen: Keyspace) -> None:
     assert (explanation.seeks, explanation.outcome) == (1, {"value": 2})
     assert "a value of 2 bytes, after 1 seek" in str(explanation)
     assert (seen.explain_range("zz").seeks, seen.approximate_len()) == (0, 2)
+    assert (db.metrics().hits, db.metrics().keyspaces[0].misses) == (2, 1)
     assert db.memory_stats().budget_bytes == 512 << 20
 
 
@@ -266,6 +267,17 @@ def test_keys_move_between_partitions_and_stores(db: Db, seen: Keyspace, tmp_pat
         seen.drop_slots(tmp_path / "parcel")
         assert 0 < moved == len(other.keyspace("half")) == 100 - len(seen)
     assert len(seen.stats().partitions) == 4
+
+
+def test_a_backup_is_refreshed_and_restored(db: Db, seen: Keyspace, tmp_path: Path) -> None:
+    seen.ingest(map(str, range(1000)), b"")
+    assert db.backup(tmp_path / "backup").tables_copied == 1
+    seen["late"] = "write"
+    refreshed = db.backup(tmp_path / "backup")
+    assert (refreshed.tables, refreshed.tables_copied) == (2, 1)
+    skipstone.restore(tmp_path / "backup", tmp_path / "restored")
+    with skipstone.open(tmp_path / "restored", create=False) as restored:
+        assert restored.keyspace("seen") == seen
 
 
 def test_errors_follow_the_stores(db: Db, tmp_path: Path) -> None:

@@ -73,7 +73,7 @@ fn write_and_publish(store: &Store, set: &MemtableSet) -> Result<Option<u64>> {
 }
 
 /// Writes `memtable` as the tables of one run for each partition, to lie on top of `layout`.
-fn write_memtable(
+pub(crate) fn write_memtable(
     store: &Store,
     destination: Destination,
     memtable: &Memtable,

@@ -104,9 +104,11 @@ impl KeyFile {
         } else {
             refuse_hidden_row(line)?;
         }
+        // In one column of text, a row may happen to equal the header.
+        let is_header = |it: &[u8]| it == line && table.is_none_or(|it| !it.is_one_text_column());
         match *table {
             _ if self.line_number <= self.layout.lines_above as u64 => {}
-            _ if line.is_empty() || header.as_deref() == Some(line) => {}
+            _ if line.is_empty() || header.as_deref().is_some_and(is_header) => {}
             Some(table) => self.read_row(&table)?,
             None => list::read(format.keys, line, &mut self.buffer, &mut self.keys)?,
         }

@@ -8,6 +8,7 @@ use crate::key_type::{KeyType, hex, trim};
 use crate::strings::Strings;
 
 const CHOOSE_A_COLUMN: &str = "if the file has columns, choose one with --key-column";
+const WHOLE_NAMES: &str = r"^\|\|[^*/]*\^(\$(important|all))?\s*$";
 
 /// Adds the keys of `line` to `found`. A comment has none.
 pub(super) fn read(
@@ -34,7 +35,10 @@ pub(super) fn read(
         (_, []) | (KeyType::Domain, [b'!', ..]) => Ok(()),
         _ if has_comment_mark(line) => refuse_marked_row(keys, line),
         (KeyType::Hex, _) => found(only_digest(unquoted(line))?),
-        (KeyType::Domain, [b'[', ..]) if line.ends_with(b"]") => Ok(()),
+        (KeyType::Domain, [b'[', .., b']']) if !keys.accepts(&line[1..line.len() - 1]) => Ok(()),
+        _ if has_key_in_remark(keys, line) => {
+            bail!("{} has more than one key; {CHOOSE_A_COLUMN}", quoted(line))
+        }
         (KeyType::Domain, _) => domains(line, found),
         (KeyType::Email, _) => found(without_display_name(unquoted(without_remark(line)))),
         _ => found(unquoted(without_remark(line))),
@@ -53,6 +57,7 @@ pub(super) fn may_be_title(keys: KeyType, line: &[u8]) -> bool {
         KeyType::Text => false,
         KeyType::Hex => words(line).all(|word| word.len() < 16),
         KeyType::Email => !line.contains(&b'@'),
+        KeyType::Domain if matches!(line, [b'|' | b'@' | b'/', ..]) => false,
         KeyType::Domain => !has(|it| it[1] == b'.' && !b" ,;\"0123456789".contains(&it[2])),
         KeyType::Ip => [b'.', b':'].iter().all(|it| line.split(|byte| byte == it).count() < 3),
     }
@@ -63,10 +68,20 @@ fn refuse_marked_row(keys: KeyType, line: &[u8]) -> Result<()> {
     let mut cells = line[1..].split(|byte| b",;|".contains(byte)).map(unquoted);
     let is_key =
         |it| keys.accepts(it) && (keys != KeyType::Hex || hex::digest_length(it).is_some());
-    if line.get(1) != Some(&b' ') && cells.clone().count() > 1 && cells.any(is_key) {
+    let is_row = (cells.clone().count() > 1 && cells.any(is_key))
+        || (keys == KeyType::Hex && line.split(u8::is_ascii_whitespace).skip(1).any(is_key));
+    if is_row && line.get(1) != Some(&b' ') {
         bail!("{} may be a comment or a row; {CHOOSE_A_COLUMN}", quoted(line));
     }
     Ok(())
+}
+
+/// In `a.example ; b.example`, what seems a remark is another key.
+fn has_key_in_remark(keys: KeyType, line: &[u8]) -> bool {
+    memchr::memchr(b';', line).is_some() && {
+        let remark = line[without_remark(line).len()..].trim_ascii_start().strip_prefix(b";");
+        remark.is_some_and(|it| it.split(|&byte| byte == b';').any(|it| keys.accepts(trim(it))))
+    }
 }
 
 /// The one digest in a line. Failing that, the whole line must be hex.
@@ -96,7 +111,7 @@ fn domains(line: &[u8], mut found: impl FnMut(&[u8]) -> Result<()>) -> Result<()
             Some(name) => found(name),
             None => bail!(
                 "{} is an Adblock rule that does not block a whole name; \
-                 to keep only those that do, pipe the file through grep '^||[^*/]*^$'",
+                 to keep only those that do, pipe the file through grep -E '{WHOLE_NAMES}'",
                 quoted(line)
             ),
         };
@@ -107,8 +122,11 @@ fn domains(line: &[u8], mut found: impl FnMut(&[u8]) -> Result<()>) -> Result<()
         return found(body);
     }
     // A hosts file starts with names of the machine itself, which are no part of the list.
-    let is_listed = |name: &&[u8]| {
-        name.contains(&b'.') && !matches!(*name, b"localhost.localdomain" | b"0.0.0.0")
+    let is_own_address = address.starts_with(b"127.") && address != b"127.0.0.1";
+    let is_listed = |name: &&[u8]| match *name {
+        b"" | b"0.0.0.0" | b"local" | b"broadcasthost" | b"localhost.localdomain" => false,
+        _ if name.contains(&b'.') => true,
+        _ => !(is_own_address || name.starts_with(b"localhost") || name.starts_with(b"ip6-")),
     };
     body[blank..].split(u8::is_ascii_whitespace).filter(is_listed).try_for_each(found)
 }

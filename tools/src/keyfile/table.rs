@@ -50,9 +50,13 @@ impl Table {
         (!cell.is_empty() && self.keys.parse(cell, &mut key).is_ok()).then_some(key)
     }
 
-    /// Whether a line has a key, and fills a table of several columns.
+    pub fn is_one_text_column(&self) -> bool {
+        self.keys == KeyType::Text && self.width == 1
+    }
+
+    /// Whether a line has a key, and fills several columns.
     pub fn is_full_row(&self, line: &[u8]) -> bool {
-        self.cells(line).filled_len() >= self.width.max(2) && self.key_of(line).is_some()
+        self.cells(line).filled_len() >= 2 && self.key_of(line).is_some()
     }
 
     /// Whether a line is a comment. `#1 hits.mp3,DIGEST` is not, and neither is `;DIGEST;3`, whose
@@ -92,16 +96,23 @@ impl Table {
         let is_quoted = line.ends_with(b"\"") && column + 1 == found && self.last_column.is_none();
         let is_name = |cell| self.keys == KeyType::Domain && self.keys.accepts(cell);
         let has_two_names = || self.is_guessed && cells.get(column + 1).is_some_and(is_name);
+        let is_hosts_line = || cells.get(0).is_some_and(|cell| KeyType::Ip.accepts(cell));
+        let may_be_whole = column == 0 && self.value_column.is_none();
         match separator {
             Separator::Blanks if has_two_names() => bail!(NAMES),
+            Separator::Byte(b'\t') if has_two_names() && is_hosts_line() => bail!(NAMES),
             _ if self.keys != KeyType::Text => Ok(()),
             Separator::None => refuse_columns(line),
             Separator::Blanks if is_named => Ok(()),
-            Separator::Blanks if self.is_guessed && (found != width || is_quoted) => bail!(
-                "the key may have spaces or quotes in it; say --key-column {}- for the rest of \
+            Separator::Blanks
+                if self.is_guessed && (found != width || is_quoted || may_be_whole) =>
+            {
+                bail!(
+                    "the key may have spaces or quotes in it; say --key-column {}- for the rest of \
                  the line, or --separator space for one word",
-                column + 1
-            ),
+                    column + 1
+                )
+            }
             _ if is_wide && !(is_named && width == 1) => bail!(uneven("key", column)),
             _ if found == 1 && width > 1 => bail!("1 column, where the table has {width}; {TITLE}"),
             _ => Ok(()),

@@ -63,7 +63,15 @@ fn structure(rows: &[&[u8]]) -> Option<String> {
         let lines = Vec::from_iter(rows.iter().filter_map(|it| read(it).unwrap_or(Some(false))));
         most(&lines, |&has_more_than_a_key| has_more_than_a_key)
     };
-    let opens = |line: &&[u8]| matches!(line, [b'{' | b'['] | [b'{' | b'[', b'"' | b'{', ..]);
+    let first = rows.first().copied().unwrap_or_default();
+    let is_json = matches!(first, [b'{' | b'[', rest @ ..] if matches!(rest.trim_ascii(), [] | [b'"' | b'{', ..]));
+    let is_server_reply = matches!(first, [b'<', b'!' | b'a'..=b'z' | b'A'..=b'Z', .., b'>'])
+        || matches!(rows, [[b'4' | b'5', b'0'..=b'9', b'0'..=b'9', b':' | b' ', ..]]);
+    let starts_with_key = |line: &&[u8]| {
+        let end = line.trim_ascii_end().iter().position(|byte| b" \t,;|".contains(byte));
+        end.is_some_and(|end| TYPES.iter().any(|kind| kind.accepts(&line[..end])))
+    };
+    let is_wildcard = |line: &&[u8]| line.starts_with(b"*.") && KeyType::Domain.accepts(&line[2..]);
     let splits = |by| most(rows, |line| Cells::of(line, by).len() > 1);
     let is_quoted_or_counted = |line: &&[u8]| {
         let after_count = line.trim_ascii().iter().find(|byte| !byte.is_ascii_digit());
@@ -73,8 +81,15 @@ fn structure(rows: &[&[u8]]) -> Option<String> {
     Some(match TYPES.into_iter().find(hold) {
         _ if most(rows, holds_digest) => DIGESTS.into(),
         Some(keys) => format!("each line holds {} and more; say --keys {keys}", keys.noun()),
-        _ if rows.first().is_some_and(opens) => "this is JSON; pick a field with jq -r".into(),
-        _ if marks.iter().copied().any(splits) || most(rows, is_quoted_or_counted) => {
+        _ if is_json => "this is JSON; pick a field with jq -r".into(),
+        _ if is_server_reply => "this looks like a server's error page; download it again".into(),
+        _ if most(rows, is_wildcard) => {
+            "the names start with '*.'; cut that off and say --keys domain".into()
+        }
+        _ if marks.iter().copied().any(splits)
+            || most(rows, is_quoted_or_counted)
+            || most(rows, starts_with_key) =>
+        {
             "this looks like a table; choose a column with --key-column".into()
         }
         _ => return None,
@@ -101,7 +116,7 @@ pub(super) fn remark(
     buffer: &mut Vec<u8>,
 ) -> Result<Option<&'static str>> {
     const SPACES: &str = "has spaces around its key, and they are kept as part of it";
-    const COMMENT: &str = "is a key, although it starts with #; --key-column 1 skips comments";
+    const COMMENT: &str = "is a key, although it starts with #; --key-column 1- skips comments";
     const INVISIBLE: &str = "has an invisible character, which is kept as part of its key";
     const UNLIKE: &str = "is kept, although it is no name or address like the others; see --keys";
     const SPELLING: &str = "differs in letter case or spelling from the usual form, so as text it \

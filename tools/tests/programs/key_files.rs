@@ -248,6 +248,21 @@ fn what_might_be_misread_is_refused_with_its_cause() {
         ("--key-column 2", "a,1\nb, c,2\nd,3\n", "line 2: 3 columns, where the table has 2"),
         ("--key-column 1", "Title\na,1\nb,2\n", "line 1: 1 column, where the table has 2"),
         ("--key-column 1", "a;1,5\nb;2,5\n", "say which with --separator"),
+        ("--key-column 1", "# Staff\nAnn Lee\nBob Ray\n", "say --key-column 1- for the rest"),
+        ("--keys hex", "x\t<a>\n#name\t<b>\n", "may be a comment or a row"),
+        ("--keys hex", "x <a>\n#name <b>\n", "may be a comment or a row"),
+        ("--keys email", "a@x.example ; b@x.example\n", "has more than one key"),
+        ("--keys ip", "192.0.2.1 ; 192.0.2.2 ; seen\n", "has more than one key"),
+        ("--keys domain --key-column 2", "0.0.0.0\ta.example\tb.example\n", "several names"),
+        ("--keys domain", "0.0.0.0 a.example\n0.0.0.0 zip\n", "line 2: 'zip' is not"),
+        ("--keys domain", "a.example\n[b.example]\n", "line 2: '[b.example]' is not"),
+        ("--keys domain", "||zip^\n||a.example^\n", "line 1: 'zip' is not"),
+        ("", "192.0.2.1 5\n192.0.2.2 8\n", "looks like a table"),
+        ("", "a@x.example,Ann\n", "looks like a table"),
+        ("", "{ \"a\": \"x\" }\n", "JSON"),
+        ("", "*.a.example\n*.b.example\n", "the names start with '*.'"),
+        ("", "<h1>Forbidden</h1>\n", "error page"),
+        ("", "404: Not Found", "error page"),
     ] {
         let error = read("keys.txt", fill_in(template).as_bytes(), flags).unwrap_err();
         assert!(error.contains("keys.txt: ") && error.contains(cause), "{template:.80}: {error}");
@@ -318,6 +333,9 @@ fn typed_lists_give_their_keys_in_one_spelling() {
             "who\tmail\tnote\nA B\ta@b.example\nC D\tc@d.example\n",
             "a@b.example c@d.example",
         ),
+        ("--key-column 1-", "# Staff\nAnn Lee\nBob Ray\n", "Ann Lee Bob Ray"),
+        ("--key-column word", "word\nabc\nword\n", "abc word"),
+        ("--keys domain", "127.0.1.1 laptop\n0.0.0.0 a.example\n", "a.example"),
         ("--key-column 2-", "  9 \"a\"\n 10 b c\n", "\"a\" b c"),
         ("--key-column 1 --separator ;", "a\nb;2\nc\n", "a b c"),
     ] {
