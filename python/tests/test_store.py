@@ -308,7 +308,8 @@ def test_damage_names_its_file_and_can_be_repaired(path: Path) -> None:
     sent = pickle.loads(pickle.dumps(raised.value))
     assert (sent.path, str(sent)) == (str(table), str(raised.value))
     [lost] = skipstone.repair(path, dry_run=True).lost_ranges
-    assert (lost.keyspace, lost.low <= b"key", len(skipstone.verify(path).problems)) == ("k", True, 1)
+    assert (lost.keyspace, lost.low <= b"key") == ("k", True)
+    assert len(skipstone.verify(path).problems) == 1
     assert "lost: " in str(skipstone.repair(path))
     assert skipstone.verify(path).problems == []
 
