@@ -46,6 +46,7 @@ __all__ = [
     "__version__",
     "open",
     "repair",
+    "restore",
     "run_program",
     "verify",
 ]

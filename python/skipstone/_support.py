@@ -71,6 +71,15 @@ class _View:
         return bool(self._mapping)
 
 
+def items(mapping: Any) -> Iterator[tuple[object, object]]:
+    """The pairs of something that has only `keys` and `__getitem__`."""
+    return ((key, mapping[key]) for key in mapping.keys())
+
+
+def _as_stored(value: object) -> object:
+    return value.encode() if isinstance(value, str) else value
+
+
 class Keys(_View, KeysView[bytes]):
     def __iter__(self) -> Iterator[bytes]:
         return self._mapping.keys(reverse=False)
@@ -87,7 +96,7 @@ class Values(_View, ValuesView[bytes]):
         return self._mapping.values(reverse=True)
 
     def __contains__(self, value: object) -> bool:
-        return any(each == value for each in self)
+        return _as_stored(value) in iter(self)
 
 
 class Items(_View, ItemsView[bytes, bytes]):
@@ -96,3 +105,7 @@ class Items(_View, ItemsView[bytes, bytes]):
 
     def __reversed__(self) -> Iterator[tuple[bytes, bytes]]:
         return self._mapping.items(reverse=True)
+
+    def __contains__(self, item: Any) -> bool:
+        key, value = item
+        return value is not None and self._mapping.get(key) == _as_stored(value)

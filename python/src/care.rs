@@ -45,6 +45,7 @@ pub fn repair(py: Python<'_>, path: PathBuf, dry_run: bool) -> PyResult<Bound<'_
             "keyspace": lost.keyspace,
             "partition": lost.partition,
             "keys": lost.keys,
+            "hides_all_older": lost.hides_all_older,
             "file": lost.file.to_string_lossy(),
         })
     });

@@ -127,6 +127,14 @@ def test_what_cannot_be_read_is_refused(seen: Keyspace, array: Any, message: str
     assert not seen
 
 
+def test_a_series_is_never_read_as_other_bytes(seen: Keyspace) -> None:
+    digests = [b"ab\0d", b"abc\0", b"wxyz"]
+    seen.ingest(digests, b"")
+    with pytest.raises(skipstone.InvalidInputError, match="S type"):
+        seen.multi_contains(pd.Series(np.array(digests, "S4")))
+    assert list(seen.multi_contains(pl.Series(digests, dtype=pl.Object))) == [True] * 3
+
+
 def test_one_row_is_a_key(seen: Keyspace) -> None:
     seen.ingest(ROWS, b"")
     assert all(row in seen for row in np.asfortranarray(ROWS))

@@ -243,6 +243,20 @@ def test_a_bad_option_is_named(db: Db, options: Any, message: str) -> None:
     assert db.keyspace_names() == []
 
 
+def test_text_is_found_in_the_views_and_update_needs_only_keys(seen: Keyspace) -> None:
+    class Letters:
+        def keys(self) -> str:
+            return "ab"
+
+        def __getitem__(self, key: str) -> str:
+            return key.upper()
+
+    letters: Any = Letters()
+    seen.update(letters)
+    pair: Any = ("a", "A")
+    assert (pair in seen.items(), pair[1] in seen.values(), len(seen)) == (True, True, 2)
+
+
 def test_reports(db: Db, seen: Keyspace) -> None:
     seen.ingest({"a": "1", "z": "22"})
     seen.multi_get(["a", "z", "zz"])

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::keyspace::Keyspace;
 use crate::arguments::KeyBounds;
 use crate::engine::Engine;
@@ -32,7 +34,7 @@ pub struct Batch {
     pub(super) engine: Arc<Engine>,
     pub(super) ops: Ops,
     /// The keyspaces written to, in order of ID.
-    keyspaces: Vec<Arc<KeyspaceState>>,
+    keyspaces: SmallVec<[Arc<KeyspaceState>; 2]>,
     /// The keyspace that was last inserted into, and its default time to live.
     last_default_ttl: Option<(u32, Option<Duration>)>,
     durability: Durability,
@@ -45,7 +47,7 @@ impl Batch {
         Self {
             engine,
             ops: Ops::default(),
-            keyspaces: Vec::new(),
+            keyspaces: SmallVec::new(),
             last_default_ttl: None,
             durability,
             refusal: None,

@@ -36,6 +36,8 @@ struct Origin {
 pub(crate) fn find(directory: &Directory, manifest: &Manifest) -> Result<Unlisted> {
     let listed: HashSet<u64> = manifest.files().map(|file| file.number).collect();
     let is_shared_with_an_engine = foreign::engine_of(&directory.names()?).is_some();
+    let identity = directory.identity()?;
+    let is_at_home = identity != 0 && manifest.is_at_home(identity);
     let mut unlisted = Unlisted::default();
     for (number, path) in
         directory.numbered_files()?.into_iter().filter(|file| !listed.contains(&file.0))
@@ -55,6 +57,8 @@ pub(crate) fn find(directory: &Directory, manifest: &Manifest) -> Result<Unliste
                 Err(error) => return Err(error),
             };
         let is_ours = match (store_id, manifest.store_id()) {
+            // A copy or a backup has written this since it parted from the store.
+            (Some(theirs), Some(ours)) if theirs != ours && is_later && is_at_home => false,
             (Some(theirs), Some(ours)) => theirs.is_related_to(ours),
             // An upgrade from format 1 numbers on from the last file that was there.
             (None, Some(_)) => !is_new,

@@ -172,6 +172,11 @@ impl MemtableWriter {
         tail.bytes.store(tail.bytes.load(Relaxed) + arena.bytes().len() - start, Relaxed);
         tail.record.store(start / record::ALIGN, Release);
         self.records += 1;
+    }
+
+    /// Has another thread sort the latest writes, after each batch of them.
+    #[inline]
+    pub fn sort_if_due(&self) {
         if self.records.is_multiple_of(BATCH_RECORDS) {
             self.memtable.order.sort_in_background(&self.memtable);
         }

@@ -126,6 +126,7 @@ mod tests {
         for seq in 1..=WRITES as u64 {
             let key = hash(&seq.to_le_bytes()).to_be_bytes();
             writer.insert(&mut arena, &key, hash(&key), Version::put(seq, b""));
+            writer.sort_if_due();
             while writer.memtable().order.has_helper.load(Relaxed) {
                 std::thread::yield_now();
             }

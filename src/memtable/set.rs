@@ -21,6 +21,8 @@ pub(crate) struct MemtableSet {
     pub last_seq: u64,
     /// The most memory that its writes can take.
     pub used_bytes: usize,
+    /// Set once it takes live writes. A read-only store starts no thread, and so survives a `fork`.
+    pub sorts_in_background: bool,
     capacity_bytes: usize,
     arena: ArenaWriter,
     members: BTreeMap<u32, Member>,
@@ -38,7 +40,15 @@ impl MemtableSet {
     /// Reserves `capacity_bytes` of address space. Only what is used takes memory.
     pub fn new(log_number: u64, last_seq: u64, capacity_bytes: usize) -> io::Result<Self> {
         let (arena, members) = (record::new_arena(capacity_bytes)?, BTreeMap::new());
-        Ok(Self { log_number, last_seq, used_bytes: 0, capacity_bytes, arena, members })
+        Ok(Self {
+            log_number,
+            last_seq,
+            used_bytes: 0,
+            sorts_in_background: false,
+            capacity_bytes,
+            arena,
+            members,
+        })
     }
 
     #[inline]
@@ -68,6 +78,9 @@ impl MemtableSet {
             member.expiry_sum_ms += u128::from(expires_ms);
         }
         member.writer.insert(&mut self.arena, key, hash(key), Version { seq: self.last_seq, kind });
+        if self.sorts_in_background {
+            member.writer.sort_if_due();
+        }
     }
 
     /// Adds a range tombstone under the next sequence number.

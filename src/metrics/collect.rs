@@ -89,6 +89,11 @@ impl Collector {
         })
     }
 
+    /// Marks the tables in which an earlier process met damage.
+    pub fn recall_damage(&self) {
+        self.damage.lock().check(&self.writer.store);
+    }
+
     /// Leaves word of the damaged tables for the next process. Only a writer may.
     pub fn note_damage(&self) {
         self.damage.lock().save(&self.writer.store);
@@ -97,7 +102,7 @@ impl Collector {
     /// Unless it `may_sample`, the estimate of garbage is the last one.
     pub fn collect(&self, may_sample: bool) -> Metrics {
         let store = &*self.writer.store;
-        self.damage.lock().check(store);
+        self.recall_damage();
         let (states, dropped) = store.keyspaces_and_dropped_tally();
         let mut all = Sums { tally: dropped, ..Default::default() };
         let (mut keyspaces, mut damaged_tables) = (Vec::new(), Vec::new());

@@ -83,6 +83,7 @@ impl Batch {
                     low,
                     high,
                     keys: Some(1),
+                    hides_all_older: false,
                     file,
                 });
             }

@@ -25,6 +25,7 @@ pub use self::report::{LostRange, LostWrites, RepairReport};
 use self::listing::{Listing, Origin};
 use self::logs::LogSurvey;
 use self::tables::TableSurvey;
+use crate::bulk::backup;
 use crate::catalog::{Catalog, OpenTables};
 use crate::compaction::sink::Destination;
 use crate::engine::Opening;
@@ -103,7 +104,11 @@ fn carry_out(
     let (directory, manifest) = (&store.directory, listing.manifest());
     let replaced: BTreeSet<_> =
         tables.files().chain(logs.files()).chain(&listing.leftovers).collect();
-    set_aside::keep(directory, replaced.iter().copied().chain(listing.displaced()), report)?;
+    let kept = replaced.iter().copied().chain(listing.displaced()).chain(tables.hidden_files());
+    set_aside::keep(directory, kept, report)?;
+    if !report.is_lossless() {
+        backup::note_loss(directory)?;
+    }
     let numbers = directory.numbered_files()?.into_iter().map(|(number, _)| number + 1);
     directory.use_numbers_from(numbers.fold(manifest.counters.next_file_number, u64::max));
     listing.put_files_in_place(directory)?;

@@ -41,6 +41,8 @@ pub struct LostRange {
     pub high: Option<Vec<u8>>,
     /// How many keys were lost there, if that is known.
     pub keys: Option<u64>,
+    /// Whether every older key in the range is hidden too, since nothing tells which ones were lost.
+    pub hides_all_older: bool,
     /// The table or log that held them.
     pub file: PathBuf,
 }
@@ -67,10 +69,11 @@ impl LostRange {
             Some(key) => format!("through '{key}'"),
             None => format!("and before '{}'", show(high)),
         });
+        let older = if self.hides_all_older { ", and every older key there" } else { "" };
         match self.keys {
-            Some(1) => format!("1 key {bounds} {end}"),
-            Some(count) => format!("{count} keys {bounds} {end}"),
-            None => format!("keys {bounds} {end}"),
+            Some(1) => format!("1 key {bounds} {end}{older}"),
+            Some(count) => format!("{count} keys {bounds} {end}{older}"),
+            None => format!("keys {bounds} {end}{older}"),
         }
     }
 }

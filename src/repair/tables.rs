@@ -29,6 +29,8 @@ struct Damaged {
     outline: Option<Outline>,
     /// The other tables of its run, in key order, if its own bounds are not known.
     neighbours: Vec<Outline>,
+    /// The tables of older runs whose keys it may hide wholesale.
+    hidden: Vec<PathBuf>,
 }
 
 impl Damaged {
@@ -57,7 +59,8 @@ impl TableSurvey {
     pub fn of(store: &Store, listing: &Listing, report: &mut RepairReport) -> Result<Self> {
         let mut survey = Self::default();
         for keyspace in listing.manifest().keyspaces.values() {
-            for run in keyspace.runs().iter().flat_map(BTreeMap::values) {
+            let partitions = keyspace.runs();
+            for run in partitions.iter().flat_map(BTreeMap::values) {
                 let (mut whole, mut damaged) = (Vec::new(), Vec::new());
                 for &entry in run {
                     match unless_damaged(verify(store, listing, entry))? {
@@ -70,7 +73,10 @@ impl TableSurvey {
                 }
                 whole.sort_by(|a, b| a.min_key.cmp(&b.min_key));
                 for entry in damaged {
-                    survey.add(store, listing, (&keyspace.settings.name, entry), &whole, report)?;
+                    let beneath = partitions[entry.partition].range(..entry.run);
+                    let beneath: Vec<_> = beneath.flat_map(|(_, tables)| tables).copied().collect();
+                    let place = (keyspace.settings.name.as_str(), entry);
+                    survey.add(store, listing, place, &whole, &beneath, report)?;
                 }
             }
         }
@@ -83,6 +89,7 @@ impl TableSurvey {
         listing: &Listing,
         (keyspace, entry): (&str, &TableEntry),
         whole: &[Outline],
+        beneath: &[&TableEntry],
         report: &mut RepairReport,
     ) -> Result<()> {
         let (path, outline) =
@@ -90,7 +97,15 @@ impl TableSurvey {
         let neighbours = if outline.is_some() { Vec::new() } else { whole.to_vec() };
         let source = listing.path_of(&store.directory, entry.file, TABLE);
         let salvage = store.table_files.salvage(&source, entry.file, outline.clone())?;
-        let (table, first) = (Damaged { path, outline, neighbours }, report.lost_ranges.len());
+        let is_hidden = |older: &&&TableEntry| {
+            let outlines = older.known_outline().zip(outline.as_ref());
+            !salvage.can_rule_keys_out()
+                && outlines.is_none_or(|(a, b)| a.min_key <= b.max_key && b.min_key <= a.max_key)
+        };
+        let path_of = |older: &&TableEntry| listing.path_of(&store.directory, older.file, TABLE);
+        let hidden = beneath.iter().filter(is_hidden).map(path_of).collect();
+        let (table, first) =
+            (Damaged { path, outline, neighbours, hidden }, report.lost_ranges.len());
         let (mut entries, mut is_unbounded) = (0, false);
         salvage.walk(|found| {
             let Found::Gap(gap) = found else {
@@ -104,6 +119,7 @@ impl TableSurvey {
                 low,
                 high,
                 keys: gap.keys().map(|keys| keys as u64),
+                hides_all_older: !table.hidden.is_empty(),
                 file: table.path.clone(),
             };
             report.lost_ranges.extend(table.ranges_of(&gap).into_iter().map(lost));
@@ -124,6 +140,11 @@ impl TableSurvey {
 
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.0.values().map(|table| &table.path)
+    }
+
+    /// The whole tables whose keys will be hidden, and in time compacted away.
+    pub fn hidden_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.values().flat_map(|table| &table.hidden)
     }
 
     /// Replaces them in `catalog`, and returns how many keys had older values hidden. The oldest runs

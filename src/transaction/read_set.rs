@@ -1,7 +1,5 @@
 //! What a transaction has read of one keyspace.
 
-use std::collections::HashSet;
-
 use smallvec::SmallVec;
 
 use super::range_set::RangeSet;
@@ -10,14 +8,20 @@ use crate::read::Reader;
 
 #[derive(Default)]
 pub(super) struct ReadSet {
-    keys: HashSet<SmallVec<[u8; 32]>>,
+    /// Repeats are weeded out only when it is full, so a small transaction neither hashes nor allocates.
+    keys: SmallVec<[SmallVec<[u8; 32]>; 4]>,
     /// What its scans have been through.
     pub ranges: RangeSet,
 }
 
 impl ReadSet {
     pub fn add_key(&mut self, key: &[u8]) {
-        self.keys.insert(key.into());
+        if self.keys.len() == self.keys.capacity() {
+            self.keys.sort_unstable();
+            self.keys.dedup();
+            self.keys.reserve(self.keys.len());
+        }
+        self.keys.push(SmallVec::from_slice(key));
     }
 
     /// Whether checking it against the memtables takes only a moment.

@@ -77,8 +77,9 @@ impl WriteLock<'_> {
     }
 
     /// Sends writes to `log` and `memtables` from now on. Any others are frozen.
-    pub fn activate(&mut self, mut log: LogWriter, memtables: MemtableSet) {
+    pub fn activate(&mut self, mut log: LogWriter, mut memtables: MemtableSet) {
         self.freeze();
+        memtables.sorts_in_background = true;
         if self.writer.store.table_files.access.read_mode == ReadMode::Pread {
             log.forbid_maps();
         }

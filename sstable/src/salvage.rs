@@ -149,6 +149,8 @@ impl Salvage {
         let found: Vec<_> = starts.iter().enumerate().filter_map(entry_from).collect();
         // If none is missing, they lie end to end behind a header for just so many.
         let mut end = header_bytes(found.len());
+        // If some are, zeros at the end may have been entries and not padding.
+        let are_some_missing = found.first().is_none_or(|first| first.0.start != end);
         for (span, entry) in found {
             if span.start != end || *entry.key < *walk.low {
                 walk.lose(stored.clone(), None);
@@ -158,10 +160,15 @@ impl Salvage {
             }
             end = span.end;
         }
-        if end == header_bytes(0) || !last_ends.contains(&end) {
+        if (are_some_missing && end + CHECKSUM_BYTES < body.len()) || !last_ends.contains(&end) {
             walk.lose(stored, None);
         }
         Ok(())
+    }
+
+    /// Whether its filters and index can be asked. If not, a gap may have held any key in its bounds.
+    pub fn can_rule_keys_out(&self) -> bool {
+        self.table.is_some()
     }
 
     /// Whether `gap` may have held `key`, which is within its bounds. Each of the table's filters, its

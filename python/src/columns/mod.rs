@@ -17,8 +17,8 @@ use pyo3::types::{PyByteArray, PyBytes, PyIterator, PyList, PyString, PyTuple};
 use self::arrow::ArrowColumn;
 use self::matrix::Matrix;
 pub use self::pairs::Pairs;
-use crate::convert::Data;
-use crate::error::wrong_type;
+use crate::convert::{Data, WHY_NOT_NUMPY_S};
+use crate::error::{invalid, wrong_type};
 
 /// When a piece is full.
 #[derive(Clone, Copy)]
@@ -120,6 +120,14 @@ impl<'py> Column<'py> {
         }
         if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
             return column(Source::Objects(object.try_iter()?), false);
+        }
+        // Through Arrow, pandas would cut the first at a zero byte, and polars give the second's addresses.
+        if let Some(dtype) = object.getattr_opt(intern!(py, "dtype"))? {
+            if dtype.getattr_opt(intern!(py, "kind"))?.is_some_and(|it| it.to_string() == "S") {
+                return Err(invalid(WHY_NOT_NUMPY_S));
+            } else if dtype.get_type().name()? == "Object" {
+                return column(Source::Objects(object.try_iter()?), true);
+            }
         }
         if let Some(arrow) = ArrowColumn::of(object)? {
             return column(Source::Arrow(arrow), true);

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyIterator, PyList, PyTuple};
 
 use super::{Column, Copies, InPlace, Limit, Piece, is_one_item};
-use crate::convert::Data;
+use crate::convert::{Data, support};
 use crate::error::{invalid, wrong_type};
 
 pub enum Pairs<'py> {
@@ -33,8 +33,11 @@ impl<'py> Pairs<'py> {
                 return Err(invalid("an array of keys needs values as well; pass b\"\" for none"));
             }
             None => {
-                let items = first.getattr_opt(intern!(py, "items"))?;
-                let pairs = items.map_or_else(|| Ok(first.clone()), |items| items.call0())?;
+                let pairs = match first.getattr_opt(intern!(py, "items"))? {
+                    Some(items) => items.call0()?,
+                    None if first.hasattr(intern!(py, "keys"))? => support(py, "items", (first,))?,
+                    None => first.clone(),
+                };
                 let (keys, values) = Default::default();
                 Self::Together(Together { pairs: pairs.try_iter()?, keys, values })
             }

@@ -100,7 +100,10 @@ fn read_label(directory: &Directory, origin: Origin) -> Result<Option<Label>> {
     }
     let label = Label::decode(&path, &directory.read(&path)?)?;
     match origin.continues(label.origin) {
-        true => Ok(Some(label)),
+        true if origin.last_loss == label.origin.last_loss => Ok(Some(label)),
+        true => {
+            refuse("may hold data that a repair of the store has lost; back up to a new folder")
+        }
         false => {
             refuse("is a backup of another store; a copy or a restored store needs a new folder")
         }

@@ -27,6 +27,8 @@ pub(super) struct Origin {
     pub store_id: Option<StoreId>,
     /// The [identity](crate::fs::directory::Directory::identity) of its directory.
     pub home: u64,
+    /// Stands for the last repair that lost data, or is 0.
+    pub last_loss: u64,
 }
 
 /// What one refresh left.
@@ -40,7 +42,7 @@ pub(super) struct Edition {
 }
 
 store_fields!(Label: origin, current, next);
-store_fields!(Origin: store_id, home);
+store_fields!(Origin: store_id, home, last_loss);
 store_fields!(Edition: fingerprint, source_edit_number, layers);
 
 impl Label {

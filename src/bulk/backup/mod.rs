@@ -21,12 +21,15 @@ use super::layers::OpenLayer;
 use crate::catalog::Catalog;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fs::directory::Directory;
+use crate::ids::random_id;
 use crate::manifest::{Change, Manifest, TableEntry};
 use crate::run::StoredTable;
 
 /// The tables that a backup makes of memtables are numbered from the next multiple of this, so that
 /// the store's later tables can keep their names.
 const OWN_NUMBERS_FROM: u64 = 1_000_000;
+const LOSS_MARK: &str = "REPAIRED";
 
 /// What a backup or a restore holds, and how much of that had to be written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,9 +64,20 @@ struct Previous {
     edition: Edition,
 }
 
+/// Marks a store that is about to lose data in a repair. Its earlier backups may then have the only
+/// copy of that, so they are no longer refreshed.
+pub(crate) fn note_loss(directory: &Directory) -> Result<()> {
+    directory.replace(&directory.path.join(LOSS_MARK), &random_id(0).to_le_bytes())?;
+    directory.sync()
+}
+
 pub(crate) fn backup(engine: &Engine, path: &Path) -> Result<BackupReport> {
-    let origin = Origin { store_id: engine.stamp()?.0, home: engine.store.directory.identity()? };
-    let claim = Claim::new(engine.store.directory.fs(), path, origin)?;
+    let directory = &engine.store.directory;
+    let mark = directory.read_if_present(&directory.path.join(LOSS_MARK))?;
+    let last_loss = mark.map_or(0, |mark| skipstone_filter::hash(&mark));
+    let origin = Origin { store_id: engine.stamp()?.0, home: directory.identity()?, last_loss };
+    engine.metrics.recall_damage();
+    let claim = Claim::new(directory.fs(), path, origin)?;
     // Taken under the claim, so that of two backups in a row the second has the later image.
     let image = Image::of(engine)?;
     let (mut folder, previous) = claim.into_folder(&image);

@@ -89,7 +89,7 @@ fn as_json(report: &RepairReport, encoding: impl Fn(&LostRange) -> Encoding) -> 
         let (from, to) =
             (encoding(lost).json(&lost.low), lost.high.as_ref().map(|it| encoding(lost).json(it)));
         let file = lost.file.to_string_lossy();
-        json!({"keyspace": lost.keyspace, "partition": lost.partition, "from": from, "to": to, "keys": lost.keys, "file": file})
+        json!({"keyspace": lost.keyspace, "partition": lost.partition, "from": from, "to": to, "keys": lost.keys, "hides_all_older": lost.hides_all_older, "file": file})
     };
     let writes =
         report.lost_writes.iter().map(|it| json!({"first": it.first_seq, "last": it.last_seq}));

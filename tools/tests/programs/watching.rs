@@ -86,7 +86,7 @@ fn the_figures_of_a_writer_that_has_died_are_not_shown() {
     }
 }
 
-/// `.ci/run` installs Prometheus's own checker and sets `PROMTOOL`. Without that, this does nothing.
+/// Asks Prometheus's own checker too, if `PROMTOOL` names it, as it does in `.ci/run`.
 fn check_with_promtool(text: &str) {
     let Some(promtool) = std::env::var_os("PROMTOOL") else { return };
     let mut check =
