@@ -35,13 +35,13 @@ impl Layout {
     }
 
     /// The number of the partition of `key`, or an error if the keyspace cannot hold such a key.
-    #[inline]
+    #[inline(always)]
     pub fn partition_number(&self, key: &[u8]) -> Result<usize> {
         self.config.check_key(key)?;
         Ok(self.routing.partition_of(key)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn partition_of(&self, key: &[u8]) -> Result<&Partition> {
         Ok(&self.partitions[self.partition_number(key)?])
     }

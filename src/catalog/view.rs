@@ -79,7 +79,14 @@ impl View {
     /// The newest version of `key` in the memtables that a reader at `seq` sees.
     #[inline(always)]
     pub fn find_in_memtables(&self, key: &[u8], hash: u64, seq: u64) -> Option<Version<'_>> {
-        self.memtables.iter().find_map(|memtable| memtable.get(key, hash, seq))
+        for memtable in self.memtables.iter() {
+            if memtable.may_contain(hash)
+                && let version @ Some(_) = memtable.get(key, hash, seq)
+            {
+                return version;
+            }
+        }
+        None
     }
 
     #[inline]

@@ -90,6 +90,6 @@ impl GarbageEstimates {
 fn debt_bytes(store: &Store, runs: &[RunSummary], mut upkeep: Upkeep) -> u64 {
     let limits = super::limits_within(store, u64::MAX);
     slices::retire(runs, &mut upkeep);
-    picker::begin_merges(runs, &mut upkeep, &limits, picker::BUSY_GARBAGE);
+    picker::begin_merges(runs, &mut upkeep, &limits, false);
     upkeep.merges.iter().map(|merge| slices::bytes_to_rewrite(runs, merge, &limits)).sum()
 }

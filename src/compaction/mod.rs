@@ -96,8 +96,7 @@ fn pick(
         let until_ms = garbage::estimate(store, &partition.runs, &retention, &mut runs)?;
         estimated = Some(now.of_estimate(view, partition.added, until_ms));
     }
-    let share = if now.is_idle { picker::IDLE_GARBAGE } else { picker::BUSY_GARBAGE };
-    let slice = picker::pick(&runs, upkeep, &limits(store), share);
+    let slice = picker::pick(&runs, upkeep, &limits(store), now.is_idle);
     if estimated.is_some() {
         // An estimate stands only if it called for nothing, since other work may have come first.
         upkeep.estimated = estimated.filter(|_| slice.is_none() && upkeep.merges.is_empty());

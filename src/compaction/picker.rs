@@ -2,7 +2,7 @@
 //!
 //! There are three reasons to merge:
 //!
-//! - **Runs.** There are more than [`MAX_RUNS`].
+//! - **Runs.** There are more than [`MAX_RUNS`], or the writes have paused and left several small ones.
 //! - **Garbage.** The dead bytes of a stretch of keys have passed a share of its live bytes.
 //! - **Reads.** Scans have lost as much time to some runs as merging them would take.
 //!
@@ -39,7 +39,7 @@ pub(super) fn pick(
     runs: &[RunSummary],
     upkeep: &mut Upkeep,
     limits: &Limits,
-    garbage_share: f64,
+    is_idle: bool,
 ) -> Option<Slice> {
     if upkeep.running.is_empty()
         && let Some(slice) = drop_covered(runs)
@@ -47,7 +47,7 @@ pub(super) fn pick(
         upkeep.running.push(slice.region.clone());
         return Some(slice);
     }
-    begin_merges(runs, upkeep, limits, garbage_share);
+    begin_merges(runs, upkeep, limits, is_idle);
     slices::take_next(runs, upkeep, limits)
 }
 
@@ -56,12 +56,12 @@ pub(super) fn begin_merges(
     runs: &[RunSummary],
     upkeep: &mut Upkeep,
     limits: &Limits,
-    garbage_share: f64,
+    is_idle: bool,
 ) {
     let first = runs.iter().rposition(|run| run.is_damaged).map_or(0, |at| at + 1);
     let picker = Picker { runs: &runs[first..], limits, is_bottom: first == 0 };
     let due = match upkeep.merges.is_empty() {
-        true => picker.due_merges(garbage_share),
+        true => picker.due_merges(is_idle),
         false => picker.bound_runs_above(upkeep).into_iter().collect(),
     };
     due.into_iter().for_each(|merge| upkeep.merges.push_front(merge));
@@ -99,16 +99,24 @@ struct Picker<'a> {
 }
 
 impl Picker<'_> {
-    fn due_merges(&self, garbage_share: f64) -> Vec<Merge> {
+    fn due_merges(&self, is_idle: bool) -> Vec<Merge> {
         if let Some(merge) = self.move_down() {
             return vec![merge];
         }
         // A merge for garbage often does away with runs too, so it goes first unless they pile up.
-        let for_garbage = self.collect_garbage(garbage_share);
+        // For the same reason it is brought forward when a merge for runs is due anyway.
+        let share = match (is_idle, self.runs.len() > MAX_RUNS) {
+            (true, _) => IDLE_GARBAGE,
+            (false, true) => BUSY_GARBAGE / 2.0,
+            (false, false) => BUSY_GARBAGE,
+        };
+        let for_garbage = self.collect_garbage(share);
         if !for_garbage.is_empty() && self.runs.len() <= FAR_TOO_MANY_RUNS {
             return for_garbage;
         }
-        let merge = self.bound_runs(self.runs, MAX_RUNS).or_else(|| self.spare_scans());
+        let merge = (self.join_small_runs().filter(|_| is_idle))
+            .or_else(|| self.bound_runs(self.runs, MAX_RUNS))
+            .or_else(|| self.spare_scans());
         merge.map_or_else(|| self.join_tiny_tables(), |merge| vec![merge])
     }
 
@@ -158,7 +166,19 @@ impl Picker<'_> {
         Some(merge_of(&runs[(0..places).find(is_due).unwrap_or(places - 1)..]))
     }
 
-    /// The same rule for the runs that were flushed while merges are under way, with the places that
+    /// What a quiet store does for its readers: it merges three or more of the newest runs, if that at
+    /// least doubles the largest of them and takes in no more than half of the partition.
+    fn join_small_runs(&self) -> Option<Merge> {
+        let bytes = |runs: &[RunSummary]| runs.iter().map(RunSummary::bytes).sum::<u64>();
+        let is_cheap = |runs: &&[RunSummary]| {
+            let all = bytes(runs);
+            runs.iter().all(|run| 2 * run.bytes() <= all) && 2 * all <= bytes(self.runs)
+        };
+        let mut newest = (0..self.runs.len().saturating_sub(2)).map(|first| &self.runs[first..]);
+        newest.find(is_cheap).map(merge_of)
+    }
+
+    /// The binomial schedule for the runs that were flushed while merges are under way, with the places that
     /// those will leave. To merge just two or three at a time would waste writes when they are dearest.
     fn bound_runs_above(&self, upkeep: &Upkeep) -> Option<Merge> {
         let regions = || upkeep.merges.iter().map(|merge| &merge.region);

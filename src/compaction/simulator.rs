@@ -45,7 +45,7 @@ struct Simulator {
     threads: usize,
     /// If flushes overwrite keys at random, the size of them all.
     live_bytes: Option<u64>,
-    garbage_share: f64,
+    is_idle: bool,
     next_number: u64,
     flushed_bytes: u64,
     rewritten_bytes: u64,
@@ -55,7 +55,7 @@ struct Simulator {
 
 impl Simulator {
     fn new(threads: usize) -> Self {
-        Self { threads, garbage_share: BUSY_GARBAGE, ..Default::default() }
+        Self { threads, ..Default::default() }
     }
 
     /// A table with keys in `low..high`. Its first and last lie a little inside, as real ones do.
@@ -129,7 +129,7 @@ impl Simulator {
             })
             .collect();
         slices::retire(&runs, &mut self.upkeep);
-        picker::pick(&runs, &mut self.upkeep, &LIMITS, self.garbage_share)
+        picker::pick(&runs, &mut self.upkeep, &LIMITS, self.is_idle)
     }
 
     /// Keeps all threads busy, and ends the oldest slice. Returns whether there was one.
@@ -286,6 +286,22 @@ fn threads_share_a_merge_while_flushes_go_on() {
 }
 
 #[test]
+fn pauses_leave_fewer_runs_for_few_more_writes() {
+    let [(busy_runs, busy_writes), (idle_runs, idle_writes)] = [false, true].map(|pauses| {
+        let (mut store, mut runs) = (Simulator::new(1), 0);
+        for flush in 1..=1000 {
+            store.flush(0..KEYS, GIB);
+            store.is_idle = pauses && flush % 5 == 0;
+            store.settle();
+            runs += if flush % 5 == 0 { store.runs.len() } else { 0 };
+        }
+        (runs as f64 / 200.0, store.finish("pauses"))
+    });
+    println!("{busy_runs:.1} runs without pauses, and {idle_runs:.1} with");
+    assert!(idle_runs < busy_runs - 0.5 && idle_writes < 1.25 * busy_writes);
+}
+
+#[test]
 fn keys_in_order_are_never_rewritten() {
     let mut store = Simulator::new(2);
     for at in 0..1000 {
@@ -319,7 +335,7 @@ fn overwrites_keep_the_garbage_within_its_share() {
         store.settle();
         assert!(store.bytes() as f64 <= (1.02 + BUSY_GARBAGE) * LIVE_BYTES as f64);
     }
-    store.garbage_share = IDLE_GARBAGE;
+    store.is_idle = true;
     store.settle();
     assert!(store.bytes() as f64 <= (1.02 + IDLE_GARBAGE) * LIVE_BYTES as f64);
     assert!(store.finish("overwrites") <= binomial_merges(200) + 1.0 / BUSY_GARBAGE);
@@ -340,7 +356,7 @@ fn scans_pay_for_the_merge_of_as_many_runs_as_they_have_lost_time_to() {
             RunSummary { number, tables: vec![table], scan_cost_ns, is_damaged: false }
         };
         let runs = [(0, 10 * GIB), (1, GIB), (2, GIB)].map(run);
-        picker::pick(&runs, &mut Upkeep::default(), &LIMITS, BUSY_GARBAGE)
+        picker::pick(&runs, &mut Upkeep::default(), &LIMITS, false)
             .map(|slice| *slice.region.runs.start())
     };
     assert_eq!([GIB, 5 * GIB, 13 * GIB].map(first_merged), [None, Some(1), Some(0)]);

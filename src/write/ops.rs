@@ -139,6 +139,20 @@ pub(crate) fn prefetch<'a>(memtables: &MemtableSet, ops: impl Iterator<Item = (u
     }
 }
 
+/// As [`decode`], for what this process has encoded. A commit goes through it three times, so it is a
+/// type of its own whose step is always inlined.
+#[derive(Clone)]
+struct OwnOps<'a>(Decoder<'a>);
+
+impl<'a> Iterator for OwnOps<'a> {
+    type Item = (u32, Op<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        Op::decode(&mut self.0)
+    }
+}
+
 /// Encoded operations, behind room for a log record's header.
 #[derive(Clone, Default)]
 pub(crate) struct Ops {
@@ -190,8 +204,7 @@ impl Ops {
     /// The operations that were added since [`Ops::encoded_bytes`] was `start`.
     #[inline]
     pub fn iter_from(&self, start: usize) -> impl Iterator<Item = (u32, Op<'_>)> + Clone {
-        decode(self.record.get(RECORD_HEADER_BYTES + start..).unwrap_or_default())
-            .map_while(|op| op)
+        OwnOps(Decoder::new(self.record.get(RECORD_HEADER_BYTES + start..).unwrap_or_default()))
     }
 
     pub fn encoded_bytes(&self) -> usize {

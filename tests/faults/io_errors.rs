@@ -18,8 +18,10 @@ fn each_call_fails_in_turn() {
             let plan = Plan { failing_call: Some(number), ..Plan::default() };
             let tally = Simulation::run(seed, 1, plan);
             let Some((call, path)) = tally.failed.first() else { break };
-            // The next opening removes what is left over, and a copy stands in for a link.
-            let has_remedy = matches!(call, Call::Remove | Call::HardLink);
+            // The next opening removes what is left over, a copy stands in for a link, and the note
+            // of damaged tables is only a hint.
+            let has_remedy =
+                matches!(call, Call::Remove | Call::HardLink) || path.ends_with("DAMAGED");
             assert!(
                 tally.errors > 0 || has_remedy,
                 "nobody heard that {call:?} of {path:?} failed"

@@ -456,7 +456,9 @@ fn the_filter_and_the_tags_keep_the_older_keys_around_a_lost_block() {
         assert!(found.iter().all(|(place, value)| place.1.ends_with('0') != (value == "old")));
         assert_eq!(report.hidden_keys, Some(20_000 - found.len() as u64));
         let within = (0..20_000).filter(|&n| range.contains(key(n))).count();
-        (range.keys.unwrap_or(0), report.hidden_keys.unwrap(), within)
+        let lost = 2000 - found.values().filter(|value| *value != "old").count() as u64;
+        assert!(range.keys.is_none_or(|reported| reported == lost));
+        (lost, report.hidden_keys.unwrap(), within)
     };
     assert_eq!(lose(&|disk| flip_at(disk, &table, "new 5000.", 0)), (1, 1, 19));
     let (lost, hidden, within) =
@@ -464,7 +466,7 @@ fn the_filter_and_the_tags_keep_the_older_keys_around_a_lost_block() {
     assert!(within > 1200 && hidden < lost + within as u64 / 50, "{lost} {hidden} {within}");
 
     // The first header has 392 bytes, and the first entries have 17 to 19.
-    assert_eq!(lose(&|disk| change(disk, &table, |bytes| bytes[..512].fill(0))).1, 7);
+    assert_eq!(lose(&|disk| change(disk, &table, |bytes| bytes[..512].fill(0))).0, 7);
     for garbled in [20..21, 0..392] {
         let disk = whole.after_kill();
         change(&disk, &table, |bytes| bytes[garbled].fill(0xee));
