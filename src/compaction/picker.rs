@@ -114,8 +114,8 @@ impl Picker<'_> {
         if !for_garbage.is_empty() && self.runs.len() <= FAR_TOO_MANY_RUNS {
             return for_garbage;
         }
-        let merge = (self.join_small_runs().filter(|_| is_idle))
-            .or_else(|| self.bound_runs(self.runs, MAX_RUNS))
+        let merge = (self.bound_runs(self.runs, MAX_RUNS))
+            .or_else(|| self.join_small_runs().filter(|_| is_idle))
             .or_else(|| self.spare_scans());
         merge.map_or_else(|| self.join_tiny_tables(), |merge| vec![merge])
     }

@@ -307,9 +307,15 @@ fn a_damaged_table_is_reported_once_and_the_runs_above_it_are_still_compacted() 
 
     let (db, keyspace) = open_roomy(&disk);
     let mut errors = Vec::new();
-    for _ in 0..50 {
-        let results = [keyspace.insert("m", ""), keyspace.remove("n"), db.flush()];
-        errors.extend(results.into_iter().chain([db.wait_until_idle()]).filter_map(Result::err));
+    for _ in 0..7 {
+        // Enough runs pile up that a merge takes in the oldest.
+        db.pause_compaction();
+        for _ in 0..7 {
+            let results = [keyspace.insert("m", ""), keyspace.remove("n"), db.flush()];
+            errors.extend(results.into_iter().filter_map(Result::err));
+        }
+        db.resume_compaction();
+        errors.extend(db.wait_until_idle().err());
     }
     assert!(matches!(&errors[..], [Error::Damaged { .. }]), "{errors:?}");
     assert!(keyspace.stats().tables <= 5);
