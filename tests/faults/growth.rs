@@ -29,8 +29,12 @@ fn an_idle_keyspace_keeps_no_log_alive_and_the_manifest_stays_small() {
     idle.insert("once", "").unwrap();
     for round in 1..=effort(1000u32, 10_000) {
         busy.insert((round % 50).to_le_bytes(), [1; 50]).and_then(|()| busy.flush()).unwrap();
+        // The manifest may be twice the largest state, so compaction must not fall far behind.
+        if round % 5 == 0 {
+            db.wait_until_idle().unwrap();
+        }
         if round % 100 == 0 {
-            db.wait_until_idle().and_then(|()| busy.insert("logged", "")).unwrap();
+            busy.insert("logged", "").unwrap();
             let (killed, files) = (disk.after_kill(), files_in(&disk, PATH));
             let others = files.iter().filter(|file| !has_extension(file.0, "sst"));
             assert!(others.map(|file| file.1.len()).sum::<usize>() < 12 << 10);
