@@ -118,6 +118,8 @@ fn caught(fault: Fault, rows: &[Row]) -> Vec<Row> {
 fn every_row_passes_a_right_store_and_catches_wrong_keys() {
     let on_open_store = |row: Row| match row {
         Row::ColdVerify | Row::ColdCompact => false,
+        // These two begin with a store of their own.
+        Row::Overwrite | Row::PacedWrites => false,
         _ => row.reaches_disk() || (row < Row::Reopen && !row.is_load()),
     };
     let rows = plan::rows(on_open_store);
