@@ -18,8 +18,8 @@ step ruff format --check .
 step ruff check .
 step mypy --cache-dir "$target/mypy"
 
-# With the workspace's other crates selected, the dependencies have the features that they were
-# already built with. So only PyO3 and this crate are compiled.
+# With the workspace's other crates selected, most dependencies have the features that they were
+# already built with.
 crates=(--locked --workspace --exclude skipstone-valkey --lib)
 step cargo clippy "${crates[@]}" -- -D warnings
 step cargo build "${crates[@]}"

@@ -96,7 +96,8 @@ class Values(_View, ValuesView[bytes]):
         return self._mapping.values(reverse=True)
 
     def __contains__(self, value: object) -> bool:
-        return _as_stored(value) in iter(self)
+        stored = _as_stored(value)
+        return any(each == stored for each in self)
 
 
 class Items(_View, ItemsView[bytes, bytes]):
