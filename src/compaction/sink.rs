@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 use skipstone_sstable::Owner;
@@ -16,6 +17,8 @@ use crate::store::Store;
 
 /// How many files a [`SyncGroup`] keeps open.
 const GROUP_FILES: usize = 16;
+/// How much of a table is written between two [early syncs](Sink::sync_early), at the least.
+const EARLY_SYNC_BYTES: u64 = 8 << 20;
 
 /// The store and the keyspace that new tables are for.
 #[derive(Clone)]
@@ -92,11 +95,13 @@ impl SyncGroup {
 
 /// The file that a table is being written to.
 pub(super) struct Sink {
-    file: Option<Box<dyn WritableFile>>,
+    file: Option<Arc<dyn WritableFile>>,
     destination: Destination,
     path: PathBuf,
     offset: u64,
     is_durable: bool,
+    /// The last early sync, and the offset at which it began.
+    early_sync: (Option<JoinHandle<io::Result<()>>>, u64),
 }
 
 impl Sink {
@@ -107,7 +112,8 @@ impl Sink {
         file: Option<Box<dyn WritableFile>>,
         is_durable: bool,
     ) -> Self {
-        Self { file, destination: destination.clone(), path, offset: 0, is_durable }
+        let (file, destination) = (file.map(Arc::from), destination.clone());
+        Self { file, destination, path, offset: 0, is_durable, early_sync: (None, 0) }
     }
 
     /// Makes the file durable, now or with its group, unless it is temporary.
@@ -115,8 +121,32 @@ impl Sink {
         match self.destination.syncs.take() {
             _ if !self.is_durable => Ok(()),
             Some(group) => group.add(self),
-            None => self.with_file(|file| file.sync()).doing("sync", &self.path),
+            None => {
+                let synced =
+                    self.end_early_sync().and_then(|()| self.with_file(|file| file.sync()));
+                synced.doing("sync", &self.path)
+            }
         }
+    }
+
+    /// Syncs what has been written so far, on a thread of its own. A disk empties its write cache only
+    /// when it is told to, and without this a large table would wait for all of that at its end.
+    fn sync_early(&mut self) -> io::Result<()> {
+        let (thread, began_at) = &self.early_sync;
+        let is_due = self.offset - began_at >= EARLY_SYNC_BYTES
+            && thread.as_ref().is_none_or(JoinHandle::is_finished);
+        if let Some(file) = self.file.clone().filter(|_| is_due && self.is_durable) {
+            self.end_early_sync()?;
+            let thread = std::thread::Builder::new().spawn(move || file.sync());
+            self.early_sync = (thread.ok(), self.offset);
+        }
+        Ok(())
+    }
+
+    /// The system reports a failed write to one sync only, so no result may be dropped.
+    fn end_early_sync(&mut self) -> io::Result<()> {
+        let Some(thread) = self.early_sync.0.take() else { return Ok(()) };
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     fn with_file(
@@ -127,6 +157,13 @@ impl Sink {
             Some(file) => action(&**file),
             None => action(&*self.destination.files.directory.reopen(&self.path)?),
         }
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        // The table is being given up, so the result does not matter.
+        let _ = self.end_early_sync();
     }
 }
 
@@ -153,7 +190,7 @@ impl io::Write for Sink {
         })?;
         self.offset = range.end;
         self.destination.written_bytes.add(bytes.len() as u64);
-        Ok(bytes.len())
+        self.sync_early().map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,11 +1,11 @@
 //! Whichever call fails, the error reaches the caller and nothing acknowledged is lost.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 
 use skipstone::fs::{Call, MemoryFs};
-use skipstone::{Durability, Error};
+use skipstone::{Db, Durability, Error};
 
 use crate::simulation::{Plan, Simulation};
 use crate::support::{commit, effort, has_extension, keys_of, open_roomy};
@@ -82,4 +82,24 @@ fn a_write_is_not_seen_during_its_sync_and_readers_do_not_wait_for_it() {
         seen
     });
     assert_eq!([seen.unwrap().unwrap(), keyspace.get("key").unwrap().unwrap()], ["old", "new"]);
+}
+
+/// Only one sync hears of a failed write, and for a large table that may be an early one.
+#[test]
+fn a_failed_early_sync_fails_the_table() {
+    let disk = MemoryFs::default();
+    let db = Db::builder("/store").file_system(disk.clone()).open().unwrap();
+    let (keyspace, syncs) = (db.keyspace("k").unwrap(), Arc::new(AtomicU64::new(0)));
+    let counted = syncs.clone();
+    disk.set_hook(move |call, path| {
+        let is_first =
+            call == Call::Sync && has_extension(path, "sst") && counted.fetch_add(1, SeqCst) == 0;
+        if is_first { Err(io::Error::other("once")) } else { Ok(()) }
+    });
+    let load = || keyspace.ingest((0..12_u8).map(|key| ([key], vec![key; 1 << 20])));
+    assert!(load().unwrap_err().to_string().contains("once"));
+    assert!(keyspace.is_empty().unwrap());
+    syncs.store(1, SeqCst);
+    load().unwrap();
+    assert_eq!(syncs.load(SeqCst), 3, "one early sync, and one at the end");
 }
