@@ -5,6 +5,7 @@ answer is checked. Keys are 16 random bytes, values are 100, and all files are i
 """
 
 import argparse
+import ctypes
 import itertools
 import shutil
 import statistics
@@ -38,6 +39,21 @@ def settle() -> None:
         time.sleep(0.02)
         if time.process_time() - before < 0.002:
             return
+
+
+def warm_up(folder: Path) -> None:
+    """Brings all stores' mapped files back into memory, since some hosts page out what has been idle."""
+    madv_populate_read, maps = 22, Path("/proc/self/maps")
+    for line in maps.read_text().splitlines() if maps.exists() else []:
+        addresses, *_, name = line.split(maxsplit=5)
+        if (file := Path(name)).is_relative_to(folder) and file.exists():
+            start, end = (int(address, 16) for address in addresses.split("-"))
+            # LMDB's file is mostly a hole.
+            size = min(end - start, file.stat().st_size, 512 * file.stat().st_blocks)
+            with file.open("rb") as source:
+                for _ in range(0, size, 1 << 20):
+                    source.read(1 << 20)
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), madv_populate_read)
 
 
 def print_header(title: str, names: Iterable[str]) -> None:
@@ -128,6 +144,7 @@ def race_stores(keys: Rows, folder: Path, rounds: int, load_rounds: int) -> None
             raise SystemExit(f"{name} did not load what it was given")
 
     def row(title: str, prepare: Callable[[], Work], run: Callable[[Store, Work], bool]) -> None:
+        warm_up(folder)
         race(title, stores, rounds, count, lambda _: prepare(), run)
 
     def present() -> list[bytes]:
@@ -162,6 +179,7 @@ def race_stores(keys: Rows, folder: Path, rounds: int, load_rounds: int) -> None
             store.multi_contains(batch).tobytes() == b"\1\0" * (len(batch) // 2) for batch in work
         ),
     )
+    warm_up(folder)
     race(
         "iterating over items",
         stores,

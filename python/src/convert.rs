@@ -56,6 +56,12 @@ fn other_data<'a>(object: Borrowed<'a, '_, PyAny>) -> PyResult<Cow<'a, [u8]>> {
         }
         return Ok(object.extract::<&[u8]>()?.into());
     }
+    // An item of NumPy's V type, unless it is a record.
+    if object.get_type().fully_qualified_name()? == "numpy.void"
+        && object.getattr("dtype")?.getattr("names")?.is_none()
+    {
+        return Ok(object.call_method0("tobytes")?.extract::<&[u8]>()?.to_vec().into());
+    }
     // A number or an array of wider items has bytes too, but they depend on the machine.
     match PyBuffer::<u8>::get(&object) {
         Ok(buffer) if buffer.dimensions() == 1 => Ok(buffer.to_vec(object.py())?.into()),

@@ -84,6 +84,7 @@ macro_rules! queries {
     ($($class:ident),*) => {$(
         #[pymethods]
         impl $class {
+            #[inline(always)]
             fn __contains__(&self, py: Python<'_>, key: Data) -> bool {
                 self.0.read(py, |this| this.contains(&*key))
             }

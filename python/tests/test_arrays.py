@@ -192,3 +192,11 @@ def test_neither_library_is_needed(path: Path, missing: str, column: str) -> Non
         seen["a"] = ""
         assert seen.multi_contains(keys) == list(seen.multi_contains({column})) == [True, False]"""
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_an_item_of_an_array_and_a_memoryview_are_bytes(seen: Keyspace) -> None:
+    keys = np.frombuffer(b"a\0\0\0b\0\0\0", "V4")
+    seen.ingest(keys, memoryview(b"one"))
+    assert [seen[key] for key in keys] == [b"one", b"one"]
+    with pytest.raises(TypeError):
+        seen.get(np.zeros(1, [("a", "i4")])[0])

@@ -12,7 +12,7 @@ use pyo3::exceptions::PyImportError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyByteArray, PyBytes, PyIterator, PyList, PyString, PyTuple};
+use pyo3::types::{PyByteArray, PyBytes, PyIterator, PyList, PyMemoryView, PyString, PyTuple};
 
 use self::arrow::ArrowColumn;
 use self::matrix::Matrix;
@@ -199,6 +199,7 @@ fn is_one_item(object: &Bound<'_, PyAny>) -> bool {
     object.is_instance_of::<PyBytes>()
         || object.is_instance_of::<PyString>()
         || object.is_instance_of::<PyByteArray>()
+        || (object.is_instance_of::<PyMemoryView>() && object.extract::<Data>().is_ok())
 }
 
 fn numpy_from_buffer(py: Python<'_>) -> PyResult<&'static Option<Py<PyAny>>> {

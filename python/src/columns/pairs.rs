@@ -30,7 +30,10 @@ impl<'py> Pairs<'py> {
             }
             Some(values) => Self::Columns(Column::new(first)?, Column::new(values)?),
             None if first.hasattr(intern!(py, "__array__"))? => {
-                return Err(invalid("an array of keys needs values as well; pass b\"\" for none"));
+                return Err(invalid(
+                    "an array of keys needs values as well; pass b\"\" for none, \
+                     or series.items() for a pandas Series whose index holds the keys",
+                ));
             }
             None => {
                 let pairs = match first.getattr_opt(intern!(py, "items"))? {
