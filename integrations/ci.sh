@@ -6,6 +6,8 @@
 # shellcheck source=setup.sh
 source "$(dirname "$0")/setup.sh"
 step() { printf '\n== [%ss] %s\n' "$SECONDS" "$*"; "$@"; }
+# shellcheck source=seaweedfs.sh
+source ./seaweedfs.sh
 program shellcheck shellcheck
 program npm npm
 

@@ -8,6 +8,8 @@ cd "$(dirname "$0")"
 step() { printf '\n== [%ss] %s\n' "$SECONDS" "$*"; "$@"; }
 target=${CARGO_TARGET_DIR:-$(realpath -m ../target)}
 venv=$target/python
+# shellcheck source=integrations/seaweedfs.sh
+source ../integrations/seaweedfs.sh
 
 [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
 step "$venv/bin/pip" install -q --no-compile --disable-pip-version-check -r requirements.txt

@@ -80,6 +80,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// An [`Error::Io`], for a [file system](crate::fs::FileSystem) of one's own to return.
+    pub fn io(action: &'static str, path: &Path, source: io::Error) -> Self {
+        Self::Io { action, path: path.into(), source: source.into() }
+    }
+
     pub(crate) fn damaged(path: &Path, offset: u64, what: impl Into<Box<str>>) -> Self {
         Self::Damaged { path: path.into(), offset, what: what.into() }
     }
@@ -179,6 +184,6 @@ pub(crate) trait IoContext<T> {
 impl<T> IoContext<T> for io::Result<T> {
     #[inline]
     fn doing(self, action: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|source| Error::Io { action, path: path.into(), source: source.into() })
+        self.map_err(|source| Error::io(action, path, source))
     }
 }

@@ -34,7 +34,7 @@ def report(fields: str, text: str | None) -> Report:
 
 
 def reopener(
-    path: os.PathLike[str],
+    path: str,
     memory_budget: int | None,
     read_mode: Literal["mmap", "pread"],
     max_open_files: int | None,
@@ -42,7 +42,7 @@ def reopener(
     """A function that opens the same store, even if a link or the working directory changes."""
     return functools.partial(
         _native.open,
-        os.path.realpath(path),
+        path if path.lower().startswith("s3://") else os.path.realpath(path),
         read_only=True,
         memory_budget=memory_budget,
         read_mode=read_mode,

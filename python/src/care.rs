@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use serde_json::json;
+use skipstone_object_store::Remote;
 
 use crate::convert::{optional_bytes, report};
+use crate::db::builder_at;
 use crate::error::OrRaise;
 
 fn texts(things: impl IntoIterator<Item: ToString>) -> Vec<String> {
@@ -15,7 +17,8 @@ fn texts(things: impl IntoIterator<Item: ToString>) -> Vec<String> {
 /// Checks every byte of the store at `path`. It is whole if the report's `problems` is empty.
 #[pyfunction]
 pub fn verify(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
-    let found = py.detach(|| skipstone::inspect::verify(&path)).or_raise()?;
+    let builder = builder_at(&path)?;
+    let found = py.detach(|| builder.verify()).or_raise()?;
     let fields = json!({
         "tables": found.tables,
         "entries": found.entries,
@@ -26,9 +29,16 @@ pub fn verify(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
 }
 
 /// Makes a store in `path`, which must be new or empty, from the backup `source`, and verifies it.
+///
+/// `source` is a folder or "s3://BUCKET/PATH".
 #[pyfunction]
 pub fn restore(py: Python<'_>, source: PathBuf, path: PathBuf) -> PyResult<Bound<'_, PyAny>> {
-    report(py, &py.detach(|| skipstone::restore(source, path)).or_raise()?, None)
+    let target = skipstone::Db::builder(path);
+    let restore = || match Remote::if_url(&source)? {
+        Some(remote) => remote.restore(target),
+        None => target.restore_from(source),
+    };
+    report(py, &py.detach(restore).or_raise()?, None)
 }
 
 /// Mends the damaged store at `path`, which must be closed, and reports what was lost.

@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use skipstone_object_store::Remote;
 
 use crate::batch::{Batch, Transaction};
-use crate::convert::{report, support};
-use crate::error::OrRaise;
+use crate::convert::{Ttl, report, support};
+use crate::error::{OrRaise, invalid};
 use crate::keyspace::Keyspace;
 use crate::options;
 use crate::reads::Snapshot;
@@ -20,7 +22,7 @@ use crate::session::{Held, Session};
 /// With `durability="synced"` a write returns once it is on the disk. With "buffered" it returns once
 /// the operating system has it, and survives a killed process but perhaps not a power cut.
 /// A `read_only` store can be opened beside a writer, and shows what was there until `catch_up`.
-/// `memory_budget` is in bytes, and 512 MiB by default.
+/// Its `path` may also be a backup at "s3://BUCKET/PATH". `memory_budget` is in bytes, and 512 MiB by default.
 #[pyfunction]
 #[pyo3(signature = (
     path, *, durability="synced", read_only=false, create=true, memory_budget=None,
@@ -40,7 +42,7 @@ pub fn open(
     max_open_files: Option<usize>,
 ) -> PyResult<Db> {
     use skipstone::Builder;
-    let mut builder = skipstone::Db::builder(&path)
+    let mut builder = builder_at(&path)?
         .durability(options::durability(durability)?)
         .read_mode(options::read_mode(read_mode)?);
     for (number, set) in [
@@ -57,9 +59,17 @@ pub fn open(
         (false, false) => builder.open_existing(),
     });
     let db = db.or_raise()?;
-    let settings = (path, memory_budget, read_mode, max_open_files);
+    // A `Path` would lose one slash of an address.
+    let settings = (path.as_os_str(), memory_budget, read_mode, max_open_files);
     let reopen = read_only.then(|| support(py, "reopener", settings)).transpose()?;
     Ok(Db { session: Session::new(db, reopen.map(Bound::unbind)) })
+}
+
+/// Starts opening the store in a folder or in object storage.
+pub fn builder_at(path: &Path) -> PyResult<skipstone::Builder> {
+    Ok(Remote::if_url(path)
+        .or_raise()?
+        .map_or_else(|| skipstone::Db::builder(path), |it| it.builder()))
 }
 
 /// A store: one directory of keyspaces that share a log and a memory budget.
@@ -82,10 +92,15 @@ impl Db {
 
 #[pymethods]
 impl Db {
-    /// The path that it was opened by.
+    /// The path that it was opened by, or as a str its address in object storage.
     #[getter]
-    fn path(&self) -> &Path {
-        self.session.path()
+    fn path<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let path = self.session.path();
+        if self.session.is_remote {
+            path.as_os_str().into_bound_py_any(py)
+        } else {
+            path.into_bound_py_any(py)
+        }
     }
 
     /// Whether it has been closed.
@@ -186,8 +201,26 @@ impl Db {
     }
 
     /// Makes a backup in `path`, or refreshes the one there by copying only the tables that it lacks.
-    fn backup<'py>(&self, py: Python<'py>, path: PathBuf) -> PyResult<Bound<'py, PyAny>> {
-        report(py, &self.session.detach(py, |db| db.backup(path))?, None)
+    ///
+    /// `path` may be "s3://BUCKET/PATH". Readers of earlier backups there can go on for `keep_replaced`
+    /// seconds, which is a day by default.
+    #[pyo3(signature = (path, *, keep_replaced=None))]
+    fn backup<'py>(
+        &self,
+        py: Python<'py>,
+        path: PathBuf,
+        keep_replaced: Option<Ttl>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let remote = match (Remote::if_url(&path).or_raise()?, keep_replaced) {
+            (Some(remote), Some(Ttl(time))) => Some(remote.keep_replaced(time)),
+            (None, Some(_)) => {
+                return Err(invalid("keep_replaced is for a backup in object storage"));
+            }
+            (remote, None) => remote,
+        };
+        let back_up =
+            |db: &skipstone::Db| remote.map_or_else(|| db.backup(path), |it| it.backup(db));
+        report(py, &self.session.detach(py, back_up)?, None)
     }
 
     /// The whole store's health: its reads and writes, its backlog, its memory and any damage.
@@ -224,6 +257,6 @@ impl Db {
     }
 
     fn __repr__(&self) -> String {
-        format!("<skipstone.Db {:?}>", self.path())
+        format!("<skipstone.Db {:?}>", self.session.path())
     }
 }

@@ -80,8 +80,8 @@ impl Keyspace {
         self.reader()?.get(key.py(), &data)?.ok_or_else(|| missing(key))
     }
 
-    fn __contains__(&self, key: Data) -> PyResult<bool> {
-        self.reader()?.contains(&key)
+    fn __contains__(&self, py: Python<'_>, key: Data) -> PyResult<bool> {
+        self.reader()?.contains(py, &key)
     }
 
     fn __setitem__(&self, py: Python<'_>, key: Data, value: Data) -> PyResult<()> {

@@ -1,8 +1,10 @@
 //! The reads that a keyspace, a snapshot and a transaction all offer, written once.
 //!
-//! A single lookup keeps the GIL, since releasing it would cost more than the lookup. Batches release it.
+//! A single lookup keeps the GIL, since releasing it would cost more than the lookup. Batches release it,
+//! and so does every read from object storage.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
@@ -13,7 +15,7 @@ use crate::convert::{Data, bounds, optional_bytes};
 use crate::error::{OrRaise, invalid};
 use crate::keyspace::Keyspace;
 use crate::scan::{Part, Scan};
-use crate::session::{Held, Session};
+use crate::session::{Held, Session, ended};
 
 /// The moment that a read sees.
 #[derive(Clone, Copy)]
@@ -45,12 +47,15 @@ macro_rules! read {
 impl Reader<'_> {
     #[inline(always)]
     pub fn get<'py>(self, py: Python<'py>, key: &[u8]) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        if self.session.is_remote {
+            return Ok(optional_bytes(py, self.session.detach(py, |_| read!(self.get(key)))?));
+        }
         read!(self.get_with(key, |value| PyBytes::new(py, value))).or_raise()
     }
 
     #[inline(always)]
-    pub fn contains(self, key: &[u8]) -> PyResult<bool> {
-        read!(self.contains_key(key)).or_raise()
+    pub fn contains(self, py: Python<'_>, key: &[u8]) -> PyResult<bool> {
+        self.session.read(py, || read!(self.contains_key(key))).or_raise()
     }
 
     pub fn len(self, py: Python<'_>) -> PyResult<u64> {
@@ -71,7 +76,7 @@ impl Reader<'_> {
         look_up: impl FnOnce(Reader, &[&[u8]]) -> skipstone::Result<T> + Send,
     ) -> PyResult<T> {
         if matches!(self.moment, Moment::Now) && !piece.is_last && pinned.is_none() {
-            *pinned = Some(Snapshot::new(py, self.session)?.0);
+            *pinned = Some(Snapshot::new(py, self.session)?.held);
         }
         let moment =
             pinned.as_ref().map(Held::get).transpose()?.map_or(self.moment, Moment::Snapshot);
@@ -135,14 +140,15 @@ macro_rules! reads {
             }
 
             /// Whether the key has a value. The answer is exact.
-            fn contains_key(&self, $($keyspace: &Keyspace,)? key: Data) -> PyResult<bool> {
-                self.reader($($keyspace)?)?.contains(&key)
+            fn contains_key(&self, py: Python<'_>, $($keyspace: &Keyspace,)? key: Data) -> PyResult<bool> {
+                self.reader($($keyspace)?)?.contains(py, &key)
             }
 
             /// The seconds that the key has left to live, or None if it is absent or never expires.
-            fn ttl(&self, $($keyspace: &Keyspace,)? key: Data) -> PyResult<Option<f64>> {
+            fn ttl(&self, py: Python<'_>, $($keyspace: &Keyspace,)? key: Data) -> PyResult<Option<f64>> {
                 let reader = self.reader($($keyspace)?)?;
-                Ok(read!(reader.ttl(&*key)).or_raise()?.map(|ttl| ttl.as_secs_f64()))
+                let ttl = reader.session.read(py, || read!(reader.ttl(&*key))).or_raise()?;
+                Ok(ttl.map(|ttl| ttl.as_secs_f64()))
             }
 
             /// A list of each key's value or None, all as of one moment. `keys` is an iterable or an array.
@@ -242,33 +248,46 @@ reads!(Transaction, keyspace);
 ///
 /// Compaction keeps what it sees until it is closed or dropped, so use it in a `with` block.
 #[pyclass(module = "skipstone")]
-pub struct Snapshot(Held<skipstone::Snapshot>);
+pub struct Snapshot {
+    held: Held<skipstone::Snapshot>,
+    /// It is closed, even if another thread's call keeps it from being ended.
+    is_closed: AtomicBool,
+}
 
 impl Snapshot {
     pub fn new(py: Python<'_>, session: &Arc<Session>) -> PyResult<Self> {
-        Ok(Self(Held::new(session, "snapshot", session.detach(py, |db| Ok(db.snapshot()))?)))
+        let held = Held::new(session, "snapshot", session.detach(py, |db| Ok(db.snapshot()))?);
+        Ok(Self { held, is_closed: false.into() })
+    }
+
+    #[inline(always)]
+    fn handle(&self) -> PyResult<&skipstone::Snapshot> {
+        if self.is_closed.load(Relaxed) { Err(ended("snapshot")) } else { self.held.get() }
     }
 
     #[inline(always)]
     fn reader<'a>(&'a self, keyspace: &'a Keyspace) -> PyResult<Reader<'a>> {
-        Ok(Reader { moment: Moment::Snapshot(self.0.get()?), ..keyspace.reader()? })
+        Ok(Reader { moment: Moment::Snapshot(self.handle()?), ..keyspace.reader()? })
     }
 }
 
 #[pymethods]
 impl Snapshot {
-    /// Ends the snapshot. Scans that are open run on.
-    fn close(&mut self) {
-        self.0.end();
+    /// Ends the snapshot. Scans that are open run on, and so do other threads' calls.
+    fn close(this: &Bound<'_, Self>) {
+        this.borrow().is_closed.store(true, Relaxed);
+        if let Ok(mut unused) = this.try_borrow_mut() {
+            unused.held.end();
+        }
     }
 
     fn __enter__(this: PyRef<'_, Self>) -> PyResult<PyRef<'_, Self>> {
-        this.0.get()?;
+        this.handle()?;
         Ok(this)
     }
 
     #[pyo3(signature = (*_exception))]
-    fn __exit__(&mut self, _exception: &Bound<'_, PyAny>) {
-        self.close();
+    fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyAny>) {
+        Self::close(this);
     }
 }

@@ -48,7 +48,7 @@ impl Scan {
     }
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let Some(entry) = self.iter.get_mut()?.next_ref() else { return Ok(None) };
+        let Some(entry) = self.iter.step(py, skipstone::Iter::next_ref)? else { return Ok(None) };
         let (key, value) = entry.or_raise()?;
         let bytes = |bytes| PyBytes::new(py, bytes).into_any();
         Ok(Some(match self.part {
@@ -60,8 +60,8 @@ impl Scan {
 
     /// Moves to the first key at or above `key`, or in a reversed scan at or below it.
     /// The scan keeps its moment and its bounds.
-    fn seek(&mut self, key: Data) -> PyResult<()> {
-        self.iter.get_mut().map(|iter| iter.seek(&*key))
+    fn seek(&mut self, py: Python<'_>, key: Data) -> PyResult<()> {
+        self.iter.step(py, |iter| iter.seek(&*key))
     }
 
     /// Goes through the entries that are left, and returns their number.

@@ -17,13 +17,22 @@ pub struct Session {
     db: skipstone::Db,
     /// For a read-only store, a function that can be pickled and opens it again.
     pub reopen: Option<Py<PyAny>>,
+    /// Whether it is in object storage, where any read may wait for the network.
+    pub is_remote: bool,
     generation: u64,
     is_closed: AtomicBool,
 }
 
 impl Session {
     pub fn new(db: skipstone::Db, reopen: Option<Py<PyAny>>) -> Arc<Self> {
-        Arc::new(Self { db, reopen, generation: fork::generation(), is_closed: false.into() })
+        let is_remote = skipstone::fs::is_url(db.path());
+        Arc::new(Self {
+            db,
+            reopen,
+            is_remote,
+            generation: fork::generation(),
+            is_closed: false.into(),
+        })
     }
 
     /// Whether this is a parent process's writable store, which must not be touched or even dropped.
@@ -72,6 +81,13 @@ impl Session {
         self.without_gil(py, || work(db)).or_raise()
     }
 
+    /// Runs one step of a read. It keeps the GIL, unless it may wait for the network.
+    #[inline(always)]
+    pub fn read<T: Send>(&self, py: Python<'_>, read: impl FnOnce() -> T + Send) -> T {
+        if self.is_remote { self.without_gil(py, read) } else { read() }
+    }
+
+    #[inline(never)]
     fn without_gil<T: Send>(&self, py: Python<'_>, work: impl FnOnce() -> T + Send) -> T {
         // A fork must not wait for a writer, which may itself be waiting for a Python callback.
         if self.reopen.is_some() { fork::detach(py, work) } else { py.detach(work) }
@@ -158,6 +174,21 @@ impl<T> Held<T> {
         self.session.detach(py, |_| work(handle))
     }
 
+    /// As [`Session::read`], for a step that moves the handle.
+    #[inline(always)]
+    pub fn step<'a, R: Send>(
+        &'a mut self,
+        py: Python<'_>,
+        step: impl FnOnce(&'a mut T) -> R + Send,
+    ) -> PyResult<R>
+    where
+        T: Send,
+    {
+        self.session.db()?;
+        let handle = self.handle.as_mut().ok_or_else(|| ended(self.noun))?;
+        Ok(self.session.read(py, || step(handle)))
+    }
+
     /// Ends it, and returns the handle.
     pub fn take(&mut self) -> PyResult<T> {
         self.session.db()?;
@@ -184,6 +215,6 @@ impl<T> Drop for Held<T> {
 }
 
 #[cold]
-fn ended(noun: &str) -> PyErr {
+pub fn ended(noun: &str) -> PyErr {
     ClosedError::new_err(format!("the {noun} has ended"))
 }

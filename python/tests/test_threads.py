@@ -142,3 +142,16 @@ def test_ctrl_c_stops_a_load_and_leaves_nothing(path: Path, stage: str) -> None:
         assert (list(seen), list(path.glob("*.sst"))) == ([b"old"], [])
         seen.ingest(["new"], b"")
     assert skipstone.verify(path).problems == []
+
+
+def test_a_snapshot_closes_during_another_call(db: Db, seen: Keyspace) -> None:
+    seen["key"] = "value"
+    snapshot = db.snapshot()
+
+    def keys() -> Iterator[str]:
+        snapshot.close()
+        yield "key"
+
+    assert snapshot.multi_get(seen, keys()) == [b"value"]
+    with pytest.raises(skipstone.ClosedError):
+        snapshot.get(seen, "key")

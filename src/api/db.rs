@@ -11,6 +11,7 @@ use crate::bulk::backup::{BackupReport, backup};
 use crate::bulk::checkpoint::{Tables, copy_store};
 use crate::engine::{Engine, snapshot};
 use crate::error::Result;
+use crate::fs::FileSystem;
 use crate::options::KeyspaceOptions;
 
 /// A store: one directory of keyspaces that share a log and a memory budget.
@@ -137,7 +138,7 @@ impl Db {
     }
 
     /// Brings a [read-only](Builder::open_read_only) store up to its writer's latest write. It
-    /// reads the live logs again, so it takes about as long as opening. A writable store is always
+    /// reads only the tables and the writes that are new. A writable store is always
     /// up to date. If the directory's files have been replaced with those of another store or of an
     /// older copy, it fails with [`Error::Conflict`](crate::Error::Conflict) and shows what it did before.
     ///
@@ -205,7 +206,12 @@ impl Db {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<BackupReport> {
-        backup(&self.engine, path.as_ref())
+        backup(&self.engine, self.engine.store.directory.fs(), path.as_ref())
+    }
+
+    /// As [`Db::backup`], to a `path` on another file system than the store's.
+    pub fn backup_on(&self, fs: impl FileSystem, path: impl AsRef<Path>) -> Result<BackupReport> {
+        backup(&self.engine, &(Arc::new(fs) as _), path.as_ref())
     }
 
     /// Does what dropping the last handle does, and reports any error: syncs all writes, stops the

@@ -188,7 +188,7 @@ pub(crate) fn beside_writer<R>(
 ) -> Result<R> {
     let mut last_failure = None;
     for _ in 0..MAX_TRIES {
-        let stored = StoredManifest::read(directory);
+        let stored = directory.fs().refresh().and_then(|()| StoredManifest::read(directory));
         let read_at = stored.as_ref().ok().map(|stored| position(&stored.manifest));
         let result = stored.and_then(|stored| read(&stored));
         let Err(Error::Damaged { path, offset, .. }) = &result else { return result };

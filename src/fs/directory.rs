@@ -36,7 +36,7 @@ pub(crate) struct Directory {
 impl Directory {
     /// Opens the directory at `path`, or fails with [`Error::NotFound`].
     pub fn open(fs: &Arc<dyn FileSystem>, path: &Path) -> Result<Arc<Self>> {
-        let path = std::path::absolute(path).doing("resolve", path)?;
+        let path = fs.absolute(path).doing("use", path)?;
         let held = match fs.hold_dir(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Err(Error::no_store(&path));
@@ -52,7 +52,7 @@ impl Directory {
 
     /// Opens the directory at `path`, after creating it and its parents if need be.
     pub fn create(fs: &Arc<dyn FileSystem>, path: &Path) -> Result<Arc<Self>> {
-        let path = std::path::absolute(path).doing("resolve", path)?;
+        let path = fs.absolute(path).doing("use", path)?;
         create_with_parents(&**fs, &path).doing("create", &path)?;
         Self::open(fs, &path)
     }

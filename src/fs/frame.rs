@@ -11,14 +11,15 @@ const FORMAT_VERSION: u32 = 2;
 /// What a frame adds to its content.
 pub(crate) const FRAME_BYTES: usize = 16;
 
-pub(crate) fn frame(magic: &[u8; 8], content: &[u8]) -> Vec<u8> {
+/// Wraps `content`. `magic` says what kind of file it is.
+pub fn frame(magic: &[u8; 8], content: &[u8]) -> Vec<u8> {
     let mut out = [magic, &FORMAT_VERSION.to_le_bytes()[..], content].concat();
     out.extend(checksum(0, &out).to_le_bytes());
     out
 }
 
 /// Checks what [`frame`] wrote, and gives `decode` its format version and its content.
-pub(crate) fn unframe<T>(
+pub fn unframe<T>(
     path: &Path,
     magic: &[u8; 8],
     bytes: &[u8],

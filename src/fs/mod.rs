@@ -7,7 +7,7 @@
 // What the store builds on the seam.
 pub(crate) mod directory;
 pub(crate) mod foreign;
-pub(crate) mod frame;
+pub mod frame;
 pub(crate) mod table_files;
 
 // The file systems.
@@ -19,7 +19,7 @@ mod real;
 mod writable_map;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -90,6 +90,22 @@ pub trait FileSystem: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// A path to the same place that does not depend on the working directory. The default refuses an
+    /// address such as `s3://bucket`, which would otherwise become a local folder of that name.
+    fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
+        if is_url(path) {
+            let refusal = "it is not a local folder; only a backup can be in object storage, at s3://BUCKET/PATH";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, refusal));
+        }
+        std::path::absolute(path)
+    }
+
+    /// Is called before a read-only store reads its manifest. A file system that shows one version of
+    /// the files at a time moves to the newest.
+    fn refresh(&self) -> crate::Result<()> {
+        Ok(())
+    }
+
     /// What tells a file or a directory from a copy of it.
     fn identify(&self, path: &Path) -> io::Result<Identity> {
         let _ = path;
@@ -107,6 +123,13 @@ pub trait FileSystem: Send + Sync + 'static {
     fn fetched_bytes(&self) -> Option<u64> {
         None
     }
+}
+
+/// Whether `path` starts with a scheme, as `s3://bucket` does.
+pub fn is_url(path: &Path) -> bool {
+    let scheme = path.to_str().and_then(|path| path.split_once("://")).map_or("", |parts| parts.0);
+    // One letter is a drive on Windows.
+    scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric())
 }
 
 /// The answer to [`FileSystem::identify`].

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use skipstone_sstable::{BlockCache, Outline, Salvage, Table};
+use skipstone_sstable::{BlockCache, Outline, READ_AHEAD_BYTES, Salvage, Table};
 
 use super::directory::{Directory, TABLE};
 use super::{FileSystem, Source};
@@ -185,6 +185,10 @@ impl Source for TableSource {
 
     fn mapped(&self) -> Option<Bytes> {
         self.own.as_ref()?.mapped()
+    }
+
+    fn read_ahead_bytes(&self) -> u64 {
+        self.own.as_ref().map_or(READ_AHEAD_BYTES, |source| source.read_ahead_bytes())
     }
 
     fn note_damage(&self, offset: u64, what: &str) {

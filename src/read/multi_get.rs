@@ -18,7 +18,7 @@ use crate::skip::candidates::Candidate;
 
 /// Enough keys to hide a cache miss, and few enough that what is fetched stays in the nearest cache.
 const WARM_GROUP_KEYS: usize = 64;
-/// Enough keys to keep a disk busy, even if the filters stop most of them.
+/// Enough keys to keep a disk or a network busy.
 const COLD_GROUP_KEYS: usize = 1024;
 
 /// The keys that are being looked up together.
@@ -69,23 +69,20 @@ impl Reader<'_> {
         keys: &[K],
         mut found: impl FnMut(usize, Hit),
     ) -> Result<()> {
-        let mut group = Group {
-            reader: Reader { time: Time::Fixed(self.time.now_ms()), ..*self },
-            is_cold: false,
-            pending: Vec::with_capacity(WARM_GROUP_KEYS),
-            candidates: Vec::with_capacity(8 * WARM_GROUP_KEYS),
-        };
+        let mut group = Group::new(Reader { time: Time::Fixed(self.time.now_ms()), ..*self });
         let mut keys = keys.iter().map(K::as_ref).enumerate();
         while keys.len() > 0 {
             group.is_cold = self.view.disk.is_cold();
             let size = if group.is_cold { COLD_GROUP_KEYS } else { WARM_GROUP_KEYS };
-            group.find_candidates(keys.by_ref().take(size))?;
-            group.ask_memtables(&mut found);
-            let mut blocks = group.announce_filters();
-            while group.ask_filters()? {
+            let mut blocks = group.start(keys.by_ref().take(size), &mut found)?;
+            if group.is_cold && keys.len() > 0 {
+                blocks += group.fill_up(&mut keys, &mut found)?;
+            }
+            while !group.pending.is_empty() {
                 blocks += group.pending.len();
                 group.find_blocks()?;
                 group.read_blocks(&mut found)?;
+                group.ask_filters()?;
             }
             self.view.disk.count_blocks(blocks);
         }
@@ -94,6 +91,49 @@ impl Reader<'_> {
 }
 
 impl<'a> Group<'a> {
+    #[inline]
+    fn new(reader: Reader<'a>) -> Self {
+        Self {
+            reader,
+            is_cold: true,
+            pending: Vec::with_capacity(WARM_GROUP_KEYS),
+            candidates: Vec::with_capacity(8 * WARM_GROUP_KEYS),
+        }
+    }
+
+    /// Takes `keys` up to their first seek, and returns how many pages of filters that read.
+    #[inline(always)]
+    fn start(
+        &mut self,
+        keys: impl Iterator<Item = (usize, &'a [u8])>,
+        found: &mut impl FnMut(usize, Hit),
+    ) -> Result<usize> {
+        self.find_candidates(keys)?;
+        self.ask_memtables(found);
+        let pages = self.announce_filters();
+        self.ask_filters().map(|()| pages)
+    }
+
+    /// [Starts](Self::start) more keys in place of those that the filters have stopped, until the
+    /// group is half full again. Otherwise a batch of mostly absent keys would overlap few reads.
+    #[inline(never)]
+    fn fill_up(
+        &mut self,
+        keys: &mut impl ExactSizeIterator<Item = (usize, &'a [u8])>,
+        found: &mut impl FnMut(usize, Hit),
+    ) -> Result<usize> {
+        let (mut more, mut pages) = (Self::new(self.reader), 0);
+        while self.pending.len() < COLD_GROUP_KEYS / 2 && keys.len() > 0 {
+            pages += more.start(keys.take(COLD_GROUP_KEYS - self.pending.len()), found)?;
+            for each in more.pending.drain(..) {
+                let first = self.candidates.len();
+                self.candidates.extend(&more.candidates[each.candidates]);
+                self.pending.push(Pending { candidates: first..self.candidates.len(), ..each });
+            }
+        }
+        Ok(pages)
+    }
+
     #[inline]
     fn find_candidates(&mut self, keys: impl Iterator<Item = (usize, &'a [u8])>) -> Result<()> {
         let Self { reader, pending, candidates, .. } = self;
@@ -157,9 +197,9 @@ impl<'a> Group<'a> {
     }
 
     /// Moves each key on to its next candidate that says "maybe", and finds its leaf in that table's
-    /// index. A key with no such candidate is absent. Returns whether any key is left.
+    /// index. A key with no such candidate is absent.
     #[inline]
-    fn ask_filters(&mut self) -> Result<bool> {
+    fn ask_filters(&mut self) -> Result<()> {
         for each in &mut self.pending {
             for &(candidate, hash) in &self.candidates[each.candidates.clone()] {
                 if candidate.may_contain(hash)? {
@@ -174,7 +214,7 @@ impl<'a> Group<'a> {
             }
         }
         self.pending.retain(|each| !each.candidates.is_empty());
-        Ok(!self.pending.is_empty())
+        Ok(())
     }
 
     #[inline]

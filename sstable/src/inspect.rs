@@ -11,6 +11,7 @@ use crate::entry::Entry;
 use crate::error::Result;
 use crate::footer::{self, FOOTER_BYTES};
 use crate::index::BlockRef;
+use crate::source::READ_AHEAD_BYTES;
 use crate::table::Table;
 
 /// One stretch of a table's file.
@@ -49,7 +50,7 @@ impl Table {
 
     /// The file's bytes in `range`, unchecked, for copying it.
     pub fn raw_bytes(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
-        self.file.source.will_need(range.clone());
+        self.file.will_need_onward(range.clone());
         self.file.read(range)
     }
 
@@ -67,6 +68,7 @@ impl Table {
     /// Checks every byte of the file, that the keys ascend, that the index and the tags find each
     /// of them, and that each passes every filter.
     pub fn verify(&self) -> Result<()> {
+        self.will_need_residents();
         for listing in &self.listings {
             listing.section.load(&self.file)?;
         }
@@ -84,15 +86,14 @@ impl Table {
     }
 
     fn verify_block(&self, block: BlockRef, walk: &mut Walk) -> Result<()> {
-        const READ_AHEAD_BYTES: u64 = 2 << 20;
         let damaged = |at, what| self.block_error(block, Damage { at, what });
         if std::mem::replace(&mut walk.offset, block.end) != block.start {
             return Err(damaged(0, "the blocks do not lie end to end"));
         }
-        let stored = self.file.read(block.range())?;
         if block.start == 0 || block.start / READ_AHEAD_BYTES != block.end / READ_AHEAD_BYTES {
-            self.file.source.will_need(block.end..self.file.size.min(block.end + READ_AHEAD_BYTES));
+            self.file.will_need_onward(block.start..block.end + READ_AHEAD_BYTES);
         }
+        let stored = self.file.read(block.range())?;
         let decompressed =
             self.is_compressed().then(|| self.decompress(block, &stored)).transpose()?;
         let bytes = decompressed.as_deref().unwrap_or(&stored);

@@ -69,7 +69,7 @@ pub use properties::{Outline, Owner, Properties};
 pub use range_filter::RangeFilterBlock;
 pub use salvage::{Found, Gap, Salvage};
 pub use sample::Measure;
-pub use source::Source;
+pub use source::{READ_AHEAD_BYTES, Source};
 pub use table::Table;
 pub use writer::{Writer, WriterOptions};
 

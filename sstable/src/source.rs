@@ -10,6 +10,9 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 
+/// How far ahead of a long scan it pays to have a disk read.
+pub const READ_AHEAD_BYTES: u64 = 2 << 20;
+
 /// The bytes of an immutable file.
 pub trait Source: Send + Sync + 'static {
     /// The file's length.
@@ -33,6 +36,11 @@ pub trait Source: Send + Sync + 'static {
     /// way to ask for many.
     fn will_need_all(&self, ranges: &[Range<u64>]) {
         ranges.iter().for_each(|range| self.will_need(range.clone()));
+    }
+
+    /// How far ahead a reader that goes through the file in order should [ask](Source::will_need).
+    fn read_ahead_bytes(&self) -> u64 {
+        READ_AHEAD_BYTES
     }
 
     /// Is told whenever a read finds that the bytes at `offset` are damaged.
@@ -75,6 +83,10 @@ impl<S: Source + ?Sized> Source for Arc<S> {
 
     fn will_need_all(&self, ranges: &[Range<u64>]) {
         (**self).will_need_all(ranges);
+    }
+
+    fn read_ahead_bytes(&self) -> u64 {
+        (**self).read_ahead_bytes()
     }
 
     fn note_damage(&self, offset: u64, what: &str) {
@@ -121,6 +133,12 @@ impl File {
                 Err(Error::Io { path: self.path.clone(), offset: range.start, source }.into())
             }
         }
+    }
+
+    /// Starts reading `range`, and what a reader that goes on from there will want next.
+    pub fn will_need_onward(&self, range: Range<u64>) {
+        let end = range.end.saturating_add(self.source.read_ahead_bytes());
+        self.source.will_need(range.start..end.min(self.size));
     }
 
     #[cold]

@@ -151,6 +151,11 @@ impl Table {
         Ok(table)
     }
 
+    /// Starts reading from the disk what [`Table::resident`] will load: all that follows the data.
+    pub fn will_need_residents(&self) {
+        self.file.source.will_need(self.properties.data_bytes..self.file.size);
+    }
+
     /// Whether the index and filters are in memory.
     pub fn is_resident(&self) -> bool {
         self.index.is_resident() || self.is_unreadable()

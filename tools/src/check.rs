@@ -16,7 +16,10 @@ use crate::strings::Strings;
 
 /// Enough keys for a lookup to overlap its cache misses, or to fill a network round trip.
 const BATCH_KEYS: usize = 1024;
-const BATCH_BYTES: usize = 1 << 20;
+/// Enough to keep many requests to object storage in flight, even if the filters stop most keys.
+const REMOTE_BATCH_KEYS: usize = 1 << 16;
+/// A batch ends early if its lines are longer than this on average.
+const LINE_BYTES: usize = 1024;
 
 /// Which lines to print.
 #[derive(clap::Args, Clone, Copy, Debug)]
@@ -33,6 +36,9 @@ pub struct CheckArgs {
     /// Print every key with its answer, as one JSON object a line
     #[arg(long, conflicts_with = "count")]
     pub json: bool,
+    /// Whether each seek is a request to object storage.
+    #[arg(skip)]
+    pub is_remote: bool,
 }
 
 /// What a lookup says of one key.
@@ -74,13 +80,13 @@ struct Batch {
 
 impl Batch {
     /// Takes rows until it is full, or the input pauses or ends. It waits only for the first.
-    fn refill(&mut self, reader: &mut KeyReader, parents: &Lengths) -> Result<()> {
+    fn refill(&mut self, reader: &mut KeyReader, parents: &Lengths, max_keys: usize) -> Result<()> {
         let keys = reader.format().unwrap_or_default().keys;
         self.keys.clear();
         self.lines.clear();
         self.rows.clear();
-        while self.keys.len() < BATCH_KEYS
-            && self.lines.total_bytes() < BATCH_BYTES
+        while self.keys.len() < max_keys
+            && self.lines.total_bytes() < max_keys * LINE_BYTES
             && (self.rows.is_empty() || !reader.is_paused()?)
             && let Some(row) = reader.next_row()?
         {
@@ -107,10 +113,11 @@ pub fn check<A: Answer>(
         reader.hide_progress();
     }
     let (mut batch, values) = (Batch::default(), format.values.unwrap_or_default());
+    let max_keys = if args.is_remote { REMOTE_BATCH_KEYS } else { BATCH_KEYS };
     let (mut matches, mut last_match) = (0_u64, 0);
     while !reader.is_finished() {
         // The rows before a bad line are answered first, wherever the batches happen to end.
-        let read = batch.refill(&mut reader, &parents);
+        let read = batch.refill(&mut reader, &parents, max_keys);
         let keys: Vec<_> = batch.keys.iter().collect();
         let answers = if keys.is_empty() { Vec::new() } else { lookup(&keys)? };
         assert_eq!(answers.len(), keys.len(), "a lookup answers for every key");

@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// What a shell reports for a program that Ctrl-C ended.
 const INTERRUPTED_STATUS: i32 = 130;
@@ -20,6 +20,10 @@ pub struct Provisional(PathBuf);
 impl Provisional {
     /// Creates the folder if there is none. One that was already there is never removed.
     pub fn if_new(path: &Path) -> Result<Self> {
+        ensure!(
+            !skipstone::fs::is_url(path),
+            "this command needs a local folder; only `backup` writes to object storage, at s3://BUCKET/PATH"
+        );
         let created = path
             .parent()
             .map_or(Ok(()), std::fs::create_dir_all)

@@ -30,3 +30,7 @@ pub mod report;
 
 // Leaving nothing behind.
 mod cleanup;
+
+#[cfg(not(feature = "network"))]
+const NO_NETWORK: &str = "this build has no network clients; for a redis:// or s3:// address, \
+    build or install skipstone without --no-default-features, or with --features network";

@@ -11,6 +11,7 @@ mod label;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use skipstone_shard::Routing;
 
@@ -21,6 +22,7 @@ use super::layers::OpenLayer;
 use crate::catalog::Catalog;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fs::FileSystem;
 use crate::fs::directory::Directory;
 use crate::ids::random_id;
 use crate::manifest::{Change, Manifest, TableEntry};
@@ -71,13 +73,17 @@ pub(crate) fn note_loss(directory: &Directory) -> Result<()> {
     directory.sync()
 }
 
-pub(crate) fn backup(engine: &Engine, path: &Path) -> Result<BackupReport> {
+pub(crate) fn backup(
+    engine: &Engine,
+    fs: &Arc<dyn FileSystem>,
+    path: &Path,
+) -> Result<BackupReport> {
     let directory = &engine.store.directory;
     let mark = directory.read_if_present(&directory.path.join(LOSS_MARK))?;
     let last_loss = mark.map_or(0, |mark| skipstone_filter::hash(&mark));
     let origin = Origin { store_id: engine.stamp()?.0, home: directory.identity()?, last_loss };
     engine.metrics.recall_damage();
-    let claim = Claim::new(directory.fs(), path, origin)?;
+    let claim = Claim::new(fs, path, origin)?;
     // Taken under the claim, so that of two backups in a row the second has the later image.
     let image = Image::of(engine)?;
     let (mut folder, previous) = claim.into_folder(&image);

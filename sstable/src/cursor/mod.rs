@@ -14,12 +14,13 @@ use crate::entry::{Entry, MAX_SEQ};
 use crate::error::Result;
 use crate::index::BlockRef;
 use crate::seek::prefetch_large;
+use crate::source::READ_AHEAD_BYTES;
 use crate::table::Table;
 
 /// The most that one `pread` fetches. A merge of many tables holds this much for each.
 const MAX_READ_BYTES: u64 = 64 << 10;
-/// How far a scan of a map goes before it asks for read-ahead, and the most that it asks for.
-const ADVICE_BYTES: Range<u64> = 32 << 10..2 << 20;
+/// How far a scan goes before it asks for read-ahead.
+const ADVICE_AFTER_BYTES: u64 = 32 << 10;
 /// How far ahead of its entry a scan prefetches. A merge reads more streams than the processor
 /// follows by itself.
 const PREFETCH_BYTES: usize = 1024;
@@ -63,13 +64,20 @@ struct Place {
     end: usize,
 }
 
-/// The stretch of the file that a scan has fetched or asked for. It grows as the scan goes on, so
+/// The stretches of the file that a scan has asked for and fetched. They grow as the scan goes on, so
 /// that a short scan reads little and a long one streams.
 #[derive(Default)]
 struct ReadAhead {
-    range: Range<u64>,
+    advised: Range<u64>,
+    /// Where `bytes` are from. A map needs neither.
+    fetched: Range<u64>,
     bytes: Bytes,
     scanned_bytes: u64,
+}
+
+#[inline(always)]
+fn covers(outer: &Range<u64>, inner: &Range<u64>) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
 }
 
 impl ReadAhead {
@@ -86,20 +94,27 @@ impl ReadAhead {
             return Err(file.damaged(block.start, "the index points outside the data blocks"));
         }
         let ahead = |bytes: u64| table.extended(block, direction, bytes);
-        let is_covered = self.range.start <= block.start && block.end <= self.range.end;
         let (buffer, base) = if let Some(map) = &file.map {
-            if !is_covered && self.scanned_bytes >= ADVICE_BYTES.start {
-                self.range = ahead(ADVICE_BYTES.end.min(4 * self.scanned_bytes));
-                file.source.will_need(self.range.clone());
+            if !covers(&self.advised, &block.range()) && self.scanned_bytes >= ADVICE_AFTER_BYTES {
+                self.advised = ahead(READ_AHEAD_BYTES.min(4 * self.scanned_bytes));
+                file.source.will_need(self.advised.clone());
             }
             (map, 0)
         } else {
-            if !is_covered {
+            if !covers(&self.fetched, &block.range()) {
+                // The next stretch is asked for while half of the last is left, so that it comes in time.
+                let lead = file.source.read_ahead_bytes().min(4 * self.scanned_bytes);
+                if self.scanned_bytes >= ADVICE_AFTER_BYTES
+                    && !covers(&self.advised, &ahead(lead / 2))
+                {
+                    self.advised = ahead(lead);
+                    file.source.will_need(self.advised.clone());
+                }
                 let range = ahead(self.scanned_bytes.min(MAX_READ_BYTES));
                 self.bytes = file.read(range.clone())?.into_owned().into();
-                self.range = range;
+                self.fetched = range;
             }
-            (&self.bytes, self.range.start)
+            (&self.bytes, self.fetched.start)
         };
         self.scanned_bytes += block.end - block.start;
         Ok((buffer, (block.start - base) as usize..(block.end - base) as usize))

@@ -60,9 +60,11 @@ pub(crate) fn refuse_passwords(arguments: &[OsString]) -> Result<()> {
             || after_scheme.is_some_and(|rest| rest.contains("?pass") || rest.contains("&pass"));
         is_suspect && !(path.is_absolute() || text.starts_with('.') || path.exists())
     };
-    if arguments.iter().any(holds_password) {
+    if let Some(address) = arguments.iter().find(|argument| holds_password(argument)) {
+        let is_s3 = address.to_string_lossy().starts_with("s3:");
+        let variable = if is_s3 { "AWS_SECRET_ACCESS_KEY" } else { PASSWORD_VARIABLE };
         bail!(
-            "bad address: it must not hold a password, which others could then read; set {PASSWORD_VARIABLE} to give one"
+            "bad address: it must not hold a password, which others could then read; set {variable} to give one"
         );
     }
     Ok(())
@@ -77,10 +79,7 @@ impl PlaceArgs {
         #[cfg(feature = "network")]
         return Ok(Box::new(super::cluster::OnCluster::new(&text, self.patience)?));
         #[cfg(not(feature = "network"))]
-        bail!(
-            "this build has no network clients; for a redis:// address, build or install \
-             skipstone without --no-default-features, or with --features network"
-        )
+        bail!(crate::NO_NETWORK)
     }
 }
 

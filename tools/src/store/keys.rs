@@ -40,7 +40,14 @@ pub(crate) struct StoreCheckArgs {
 pub(crate) fn check(mut args: StoreCheckArgs, out: &mut Output) -> Result<Status> {
     let opened = args.keyspace.open_to_read()?;
     let Opened { keyspace, .. } = &opened;
-    if super::is_empty(keyspace)? {
+    args.check.is_remote = args.keyspace.store.is_remote();
+    // In object storage, the exact answer would take a request for each run of each partition.
+    let is_empty = if args.check.is_remote {
+        keyspace.stats().tables == 0
+    } else {
+        super::is_empty(keyspace)?
+    };
+    if is_empty {
         note("the keyspace holds no keys");
     }
     let format = args.key_file.encodings.for_output(opened.remembered());

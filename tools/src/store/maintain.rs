@@ -2,11 +2,13 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use skipstone::{BackupReport, Error};
 
+use super::remote::{self, Remote};
 use super::{KeyspaceArgs, StoreArgs};
 use crate::cleanup::Provisional;
 use crate::output::{JsonFlag, Output, Status, note};
@@ -26,7 +28,7 @@ pub(crate) struct WholeStoreArgs {
 impl WholeStoreArgs {
     fn check_keyspace(&self) -> Result<()> {
         self.keyspace.as_ref().map_or(Ok(()), |name| {
-            self.store.existing(self.store.builder().open_read_only()?, name).map(drop)
+            self.store.existing(self.store.builder()?.open_read_only()?, name).map(drop)
         })
     }
 }
@@ -41,7 +43,8 @@ pub(crate) struct VerifyArgs {
 }
 
 pub(crate) fn verify(args: VerifyArgs, out: &mut Output) -> Result<Status> {
-    let found = Progress::during("verifying", || args.whole.store.builder().verify())?;
+    let builder = args.whole.store.builder()?;
+    let found = Progress::during("verifying", || builder.verify())?;
     let problems: Vec<_> = found.problems.iter().map(ToString::to_string).collect();
     if problems.is_empty() {
         args.whole.check_keyspace()?;
@@ -74,20 +77,36 @@ pub(crate) fn compact(args: KeyspaceArgs) -> Result<Status> {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  skipstone backup seen /mnt/spare/seen")]
+#[command(
+    after_help = "Examples:\n  skipstone backup seen /mnt/spare/seen\n  skipstone backup seen s3://lists/seen"
+)]
 pub(crate) struct BackupArgs {
     #[command(flatten)]
     whole: WholeStoreArgs,
-    /// A new or empty folder, or an earlier backup of this store to refresh
+    /// A folder or s3://BUCKET/PATH that is new or empty, or an earlier backup of this store to refresh
     dest: PathBuf,
+    /// In object storage, how long readers of earlier backups can go on [default: 24h]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    keep_replaced: Option<Duration>,
     #[command(flatten)]
     json: JsonFlag,
 }
 
 pub(crate) fn backup(args: BackupArgs, out: &mut Output) -> Result<Status> {
     args.whole.check_keyspace()?;
-    let db = args.whole.store.builder().open_read_only()?;
-    let report = fill_folder(&args.dest, || db.backup(&args.dest))?;
+    let remote = remote::locate(&args.dest)?;
+    ensure!(
+        remote.is_some() || args.keep_replaced.is_none(),
+        "--keep-replaced is for a backup in object storage, and this one is in a folder"
+    );
+    let db = args.whole.store.builder()?.open_read_only()?;
+    let report = match remote {
+        Some(remote) => {
+            let remote = args.keep_replaced.into_iter().fold(remote, Remote::keep_replaced);
+            Progress::during("uploading", || remote.backup(&db))?
+        }
+        None => fill_folder(&args.dest, || db.backup(&args.dest))?,
+    };
     note(format_args!(
         "backed up to {}: copied {} of {}, {} of {}",
         args.dest.display(),
@@ -104,7 +123,7 @@ pub(crate) fn backup(args: BackupArgs, out: &mut Output) -> Result<Status> {
 #[command(after_help = "Example:\n  skipstone restore /mnt/spare/seen seen")]
 #[command(mut_arg("store", |arg| arg.help("A new or empty folder for the store")))]
 pub(crate) struct RestoreArgs {
-    /// A backup, a checkpoint or any other store. It is not changed
+    /// A backup in a folder or at s3://BUCKET/PATH, a checkpoint or any other store. It is not changed
     source: PathBuf,
     #[command(flatten)]
     store: StoreArgs,
@@ -114,7 +133,11 @@ pub(crate) struct RestoreArgs {
 
 pub(crate) fn restore(args: RestoreArgs, out: &mut Output) -> Result<Status> {
     let path = &args.store.store;
-    let report = fill_folder(path, || args.store.builder().restore_from(&args.source))?;
+    let (source, target) = (remote::locate(&args.source)?, args.store.builder()?);
+    let report = fill_folder(path, || match source {
+        Some(remote) => remote.restore(target),
+        None => target.restore_from(&args.source),
+    })?;
     let (tables, bytes) = (plural(report.tables, "table"), size(report.bytes));
     note(format_args!("restored to {}: copied {tables}, {bytes}", path.display()));
     args.json.wanted.then(|| out.json(&report)).transpose()?;

@@ -9,6 +9,7 @@ pub mod load;
 pub mod maintain;
 pub mod partitions;
 mod read_ahead;
+mod remote;
 pub mod repair;
 pub mod scan;
 pub mod stats;
@@ -28,7 +29,7 @@ use crate::strings::Strings;
 /// Which store, and how much memory it may use.
 #[derive(clap::Args)]
 pub(crate) struct StoreArgs {
-    /// The store's folder
+    /// The store's folder, or for a command that only reads, a backup at s3://BUCKET/PATH
     store: PathBuf,
     /// The store's memory budget [default: 512MiB]
     #[arg(long, value_name = "SIZE", value_parser = crate::units::bytes)]
@@ -50,8 +51,14 @@ impl StoreArgs {
         self.memory.unwrap_or(512 << 20)
     }
 
-    fn builder(&self) -> Builder {
-        Db::builder(&self.store).memory_budget(self.memory_bytes().try_into().unwrap_or(usize::MAX))
+    fn is_remote(&self) -> bool {
+        skipstone::fs::is_url(&self.store)
+    }
+
+    fn builder(&self) -> Result<Builder> {
+        let builder = remote::locate(&self.store)?
+            .map_or_else(|| Db::builder(&self.store), |it| it.builder());
+        Ok(builder.memory_budget(self.memory_bytes().try_into().unwrap_or(usize::MAX)))
     }
 
     fn existing(&self, db: Db, name: &str) -> Result<Opened> {
@@ -71,18 +78,18 @@ impl StoreArgs {
 
 impl KeyspaceArgs {
     fn open_to_read(&self) -> Result<Opened> {
-        self.store.existing(self.store.builder().open_read_only()?, &self.keyspace)
+        self.store.existing(self.store.builder()?.open_read_only()?, &self.keyspace)
     }
 
     fn open_to_change(&self) -> Result<Opened> {
-        self.store.existing(self.store.builder().open_existing()?, &self.keyspace)
+        self.store.existing(self.store.builder()?.open_existing()?, &self.keyspace)
     }
 
     /// Runs a command that brings keys, with the keyspace if it exists. If the command fails,
     /// whatever store, keyspace or options it made are undone.
     fn fill<T>(&self, command: impl FnOnce(&Destination) -> Result<T>) -> Result<T> {
         let folder = Provisional::if_new(&self.store.store)?;
-        let db = match self.store.builder().open() {
+        let db = match self.store.builder()?.open() {
             // Another process has taken the new folder for its store, so it is not ours to remove.
             Err(error @ skipstone::Error::Locked { .. }) => {
                 folder.keep();

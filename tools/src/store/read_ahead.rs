@@ -29,8 +29,9 @@ impl ReadAhead {
     /// Tables that can't stay in memory would only push out the pages that are of use.
     fn within(memory_bytes: u64, store: &Path, keyspace: &Keyspace) -> Self {
         let bytes = keyspace.stats().disk_bytes;
+        let can_stay = bytes < memory_bytes / 2 && !skipstone::fs::is_url(store);
         Self {
-            waiting: (bytes < memory_bytes / 2).then(|| (store.into(), keyspace.name().into())),
+            waiting: can_stay.then(|| (store.into(), keyspace.name().into())),
             hits_left: bytes / BYTES_PER_SEEK + 1,
         }
     }

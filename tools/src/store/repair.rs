@@ -27,7 +27,7 @@ pub(crate) struct RepairArgs {
 }
 
 pub(crate) fn run(args: RepairArgs, out: &mut Output) -> Result<Status> {
-    let builder = args.store.builder();
+    let builder = args.store.builder()?;
     let report = match args.dry_run {
         true => Progress::during("verifying", || builder.repair_dry_run())?,
         false => Progress::during("repairing", || builder.repair())?,

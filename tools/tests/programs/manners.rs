@@ -96,9 +96,11 @@ fn every_command_has_help_with_an_example_and_completes() {
 #[test]
 #[cfg(not(feature = "network"))]
 fn an_address_says_how_to_get_the_network_clients() {
-    let ran = Sandbox::new().shell("skipstone filter info redis://127.0.0.1:1/seen");
-    assert_eq!(ran.status.code(), Some(2));
-    assert!(String::from_utf8_lossy(&ran.stderr).contains("--features network"));
+    for command in ["filter info redis://127.0.0.1:1/seen", "get s3://lists/seen key"] {
+        let ran = Sandbox::new().shell(&format!("skipstone {command}"));
+        assert_eq!(ran.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&ran.stderr).contains("--features network"));
+    }
 }
 
 #[test]

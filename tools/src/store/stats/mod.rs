@@ -50,7 +50,7 @@ pub(crate) fn run(args: StatsArgs, out: &mut Output) -> Result<Status> {
         return write_prometheus(&Report::new(&writer, None, only, false)?, store, out);
     }
 
-    let db = store.builder().open_read_only()?;
+    let db = store.builder()?.open_read_only()?;
     if let Some(name) = only {
         let opened = store.existing(db.clone(), name)?;
         args.lookups.iter().try_for_each(|path| replay(&opened, path, &args.key_file))?;

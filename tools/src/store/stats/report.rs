@@ -64,6 +64,9 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn of(store: &Path) -> Result<Self> {
+        if skipstone::fs::is_url(store) {
+            return Ok(Self { is_there: false, posted: None });
+        }
         let posted = inspect::metrics(store)?;
         Ok(Self { is_there: posted.is_some() || inspect::has_writer(store)?, posted })
     }
