@@ -3,7 +3,7 @@
 //! [`Buffer`] and [`prefetch`] are public for Skipstone's other crates, and may change in any release.
 #![allow(unsafe_code)]
 
-use std::alloc::{Layout, handle_alloc_error};
+use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -78,7 +78,7 @@ impl Buffer {
     /// A buffer of `len` zeros, or [`Error::OutOfMemory`].
     pub fn try_zeroed(len: usize) -> Result<Self, Error> {
         if len < HUGE_PAGE_BYTES || HEAP_ONLY.load(Ordering::Relaxed) {
-            let mut heap = vec![0; len.saturating_add(LINE_BYTES - 1)];
+            let mut heap = padded_zeros(len).ok_or(Error::OutOfMemory { bytes: len })?;
             let start = heap.as_ptr().addr().wrapping_neg() % LINE_BYTES;
             let bytes = NonNull::from(&mut heap[start..start + len]);
             return Ok(Self { bytes, owner: Owner::Heap { _held: heap } });
@@ -117,6 +117,18 @@ impl Buffer {
         let mut copy = Self::zeroed(self.len());
         copy.copy_from_slice(self);
         copy
+    }
+}
+
+/// `len` zeros and the slack to align them, unless the allocator refuses. Filling a `Vec` with zeros
+/// instead would touch every page.
+fn padded_zeros(len: usize) -> Option<Vec<u8>> {
+    let layout = Layout::array::<u8>(len.checked_add(LINE_BYTES - 1)?).ok()?;
+    // SAFETY: the layout is not empty. The global allocator gives that many initialised bytes, with
+    // the alignment of a `Vec<u8>`.
+    unsafe {
+        let start = NonNull::new(alloc_zeroed(layout))?;
+        Some(Vec::from_raw_parts(start.as_ptr(), layout.size(), layout.size()))
     }
 }
 

@@ -3,8 +3,9 @@
 //!
 //! When the newest sub-filter is full, a larger one is added, and a query asks them all. Each
 //! sub-filter gets half the false-positive rate of the one before, so that their sum stays below
-//! the overall rate. Nothing is random: the same settings and inserts give the same answers and the
-//! same bytes.
+//! the overall rate. Halving stops at the lowest rate that 64-bit hashes can reach, which is so low
+//! that many more sub-filters add next to nothing. Nothing is random: the same settings and inserts
+//! give the same answers and the same bytes.
 //!
 //! The bytes are the common header, whose rate is the overall one; the first capacity (8 bytes);
 //! the expansion (4 bytes, 0 if non-scaling); the number of sub-filters (4 bytes); each one's
@@ -20,8 +21,10 @@ use crate::query::queries;
 use crate::target::MAX_BYTES;
 use crate::{Bloom, Error, Target, hash};
 
-/// Halving any rate this often takes it below what 64-bit hashes can tell apart.
-const MAX_SUB_FILTERS: usize = 64;
+/// This bounds the time of a query, which asks them all.
+const MAX_SUB_FILTERS: usize = 1024;
+/// The share of the overall rate that may go to all the sub-filters whose rate cannot be halved.
+const SHARE_AFTER_HALVING: f64 = 1e-3;
 /// This bounds what one insert can allocate.
 const MAX_EXPANSION: u32 = 1 << 15;
 
@@ -109,14 +112,33 @@ impl ScalableBuilder {
         Ok(())
     }
 
-    /// The capacity and rate of each sub-filter in turn, without end unless it is non-scaling.
+    /// The capacity and rate of each sub-filter that the filter may come to have.
     pub fn stages(self) -> impl Iterator<Item = (u64, f64)> {
         let scales = self.expansion > 0;
         let first = (self.capacity, if scales { self.rate / 2.0 } else { self.rate });
-        std::iter::successors(Some(first), move |&(capacity, rate)| {
+        let halving = std::iter::successors(Some(first), move |&(capacity, rate)| {
             scales.then(|| (capacity.saturating_mul(self.expansion.into()), rate / 2.0))
+        });
+        let mut spare_rate = self.rate * SHARE_AFTER_HALVING;
+        halving.take(MAX_SUB_FILTERS).map(move |(capacity, rate)| {
+            // A Bloom filter's rate must be over twice the chance that a key's hash is already in.
+            let collisions = keys_offered(capacity, rate) as f64 / u64::MAX as f64;
+            let lowest_rate = 4.0 * collisions;
+            if rate > 2.0 * collisions || lowest_rate > spare_rate {
+                return (capacity, rate);
+            }
+            spare_rate -= lowest_rate;
+            (capacity, lowest_rate)
         })
     }
+}
+
+/// The number of keys to size a sub-filter for. A new key that is a false positive is not counted,
+/// so more than `capacity` will have been offered by the time it is full. One standard deviation
+/// (the square root) is added, which matters in a small filter.
+fn keys_offered(capacity: u64, rate: f64) -> u64 {
+    let offered = capacity as f64 * (-libm::log1p(-rate) / rate);
+    (offered + offered.sqrt()).max(1.0) as u64
 }
 
 impl ScalableBloom {
@@ -144,11 +166,19 @@ impl ScalableBloom {
         self.sub_filters.iter_mut().for_each(|sub_filter| sub_filter.bloom.unshare());
     }
 
+    /// A copy that shares no bytes with this filter, or [`Error::OutOfMemory`].
+    pub fn try_clone(&self) -> Result<Self, Error> {
+        let copies = self.sub_filters.iter().map(|sub_filter| {
+            Ok::<_, Error>(SubFilter { bloom: sub_filter.bloom.try_clone()?, ..*sub_filter })
+        });
+        Ok(Self { settings: self.settings, sub_filters: copies.collect::<Result<_, _>>()? })
+    }
+
     /// Adds `key`. Returns `true` if it was certainly new, and `false` if it already had a "maybe".
     ///
     /// A new key is refused with [`Error::Full`] by a full non-scaling filter, with
-    /// [`Error::TooLarge`] at the size limit, and with [`Error::Invalid`] once the rate cannot be
-    /// halved again, which takes some 40 sub-filters.
+    /// [`Error::TooLarge`] at the size limit, and with [`Error::Invalid`] by a filter that has 1,024
+    /// sub-filters, or too many keys for 64-bit hashes to keep its rate.
     pub fn insert(&mut self, key: impl AsRef<[u8]>) -> Result<bool, Error> {
         self.insert_hash(hash(key.as_ref()))
     }
@@ -167,13 +197,15 @@ impl ScalableBloom {
     fn grow(&mut self) -> Result<(), Error> {
         let Some((capacity, target_rate)) = self.settings.stages().nth(self.sub_filters.len())
         else {
-            return Err(Error::Full { capacity: self.capacity() });
+            return Err(match self.expansion() {
+                None => Error::Full { capacity: self.capacity() },
+                Some(_) => Error::Invalid(format!(
+                    "the filter has {MAX_SUB_FILTERS} sub-filters, and can grow no more; \
+                     make one with a larger capacity or expansion"
+                )),
+            });
         };
-        // A new key that is a false positive is not counted, so more than `capacity` keys will have
-        // been offered by the time the sub-filter is full. Size it for that number, plus one
-        // standard deviation (the square root), which matters in a small filter.
-        let offered = capacity as f64 * (-libm::log1p(-target_rate) / target_rate);
-        let keys = (offered + offered.sqrt()).max(1.0) as u64;
+        let keys = keys_offered(capacity, target_rate);
         let layout = Layout::for_target(keys, Target::Rate(target_rate))?;
         let bytes = self.size_with(self.sub_filters.len() + 1) + layout.size_bytes();
         if bytes > self.settings.max_bytes {
@@ -257,7 +289,15 @@ impl ScalableBloom {
 
     /// A copy of the filter as versioned, checksummed bytes.
     pub fn to_bytes(&self) -> Bytes {
-        let mut bytes = Buffer::zeroed(self.size_bytes());
+        self.write_into(Buffer::zeroed(self.size_bytes()))
+    }
+
+    /// [`to_bytes`](Self::to_bytes), or [`Error::OutOfMemory`] where that would abort.
+    pub fn try_to_bytes(&self) -> Result<Bytes, Error> {
+        Ok(self.write_into(Buffer::try_zeroed(self.size_bytes())?))
+    }
+
+    fn write_into(&self, mut bytes: Buffer) -> Bytes {
         let (header, mut rest) = bytes.split_at_mut(header_bytes(self.sub_filters.len()));
         let mut fields = &mut header[HEADER_BYTES..];
         fields.put_u64_le(self.settings.capacity);

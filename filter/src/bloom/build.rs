@@ -6,6 +6,7 @@
 //! count calls for another size, the filter is built again.
 
 use super::{Bloom, Layout};
+use crate::memory::Buffer;
 use crate::{Error, Target};
 
 /// Below this many lines, chance can move a filter's real rate by a percent of itself or more.
@@ -35,6 +36,15 @@ pub(super) fn from_hashes(hashes: &[u64], target: Target) -> Result<Bloom, Error
             return Ok(bloom);
         }
         layout = Layout::best(keys, layout.lines as u64 + 1)?;
+    }
+}
+
+impl Bloom {
+    /// A copy that shares no bytes with this filter, or [`Error::OutOfMemory`].
+    pub(crate) fn try_clone(&self) -> Result<Self, Error> {
+        let mut bytes = Buffer::try_zeroed(self.bytes.len())?;
+        bytes.copy_from_slice(&self.bytes);
+        Ok(Self { bytes, ..*self })
     }
 }
 

@@ -41,12 +41,25 @@ fn the_rate_holds_at_a_thousand_times_the_capacity() {
 }
 
 #[test]
-fn growth_that_cannot_keep_the_rate_is_refused() {
-    let mut filter = ScalableBloom::builder(100, 0.01).expansion(1).build().unwrap();
-    let error = fill(&mut filter, 0..100_000).unwrap_err();
-    assert!(matches!(error, Error::Invalid(_)), "{error}");
-    assert!((40..=50).contains(&filter.sub_filters().len()));
-    assert_rate_holds(&filter);
+fn growth_goes_on_when_the_rate_cannot_be_halved() {
+    for (capacity, rate, expansion) in [(1_000, 0.01, 1), (1, 1e-10, 2)] {
+        let mut filter =
+            ScalableBloom::builder(capacity, rate).expansion(expansion).build().unwrap();
+        fill(&mut filter, 0..70_000).unwrap();
+        let [.., before, last] = filter.sub_filters() else { panic!("it did not grow") };
+        assert!(last.target_rate >= before.target_rate);
+        assert_rate_holds(&ScalableBloom::from_bytes(filter.to_bytes()).unwrap());
+    }
+}
+
+#[test]
+fn growth_that_cannot_keep_the_rate_or_the_speed_is_refused() {
+    for (rate, expansion, cause) in [(1e-13, 2, "64-bit hashes"), (0.01, 1, "1024 sub-filters")] {
+        let mut filter = ScalableBloom::builder(1, rate).expansion(expansion).build().unwrap();
+        let error = fill(&mut filter, 0..5_000).unwrap_err();
+        assert!(matches!(&error, Error::Invalid(why) if why.contains(cause)), "{error}");
+        assert!(ScalableBloom::from_bytes(filter.to_bytes()).unwrap().expected_rate() <= rate);
+    }
 }
 
 #[test]
@@ -94,7 +107,10 @@ fn a_reloaded_filter_goes_on_exactly_as_the_original() {
     let mut original = ScalableBloom::new(50, 0.01).unwrap();
     let mut reloaded = original.clone();
     for batch in 0..40 {
-        reloaded = ScalableBloom::from_bytes(reloaded.to_bytes()).unwrap();
+        reloaded = ScalableBloom::from_bytes(reloaded.try_to_bytes().unwrap()).unwrap();
+        if batch % 2 == 0 {
+            reloaded = reloaded.try_clone().unwrap();
+        }
         for hash in hashes(batch * 50..batch * 50 + 60) {
             assert_eq!(reloaded.insert_hash(hash), original.insert_hash(hash));
         }
