@@ -8,7 +8,6 @@ use crate::reply::{BAD_DATA, Refusal};
 const INCOMPLETE: &str = "ERR the filter is incomplete: BF.LOADCHUNK has not had its last chunk";
 const READ_ONLY: &str = "ERR a Ribbon filter takes no more items; build it again with all of them";
 
-#[derive(Clone)]
 pub enum Value {
     Bloom {
         filter: ScalableBloom,
@@ -67,16 +66,27 @@ impl Value {
     /// The inverse of [`image`](Self::image).
     pub fn from_image(bytes: &[u8], total_bytes: u64) -> Result<Self, Error> {
         if (bytes.len() as u64) < total_bytes {
-            return Ok(Self::Loading { received: bytes.to_vec(), total_bytes });
+            let mut received = Vec::new();
+            append(&mut received, bytes)?;
+            return Ok(Self::Loading { received, total_bytes });
         }
         Self::parse(&[bytes])
+    }
+
+    /// A copy, unless there is no memory for one.
+    pub fn try_clone(&self) -> Result<Self, Error> {
+        match self {
+            Self::Bloom { filter, .. } => filter.try_clone().map(Self::bloom),
+            Self::Ribbon(ribbon) => Ok(Self::Ribbon(ribbon.clone())),
+            Self::Loading { received, total_bytes } => Self::from_image(received, *total_bytes),
+        }
     }
 
     /// A whole filter's bytes. It moves into them, so that a dump of many chunks copies it only once.
     pub fn settle(&mut self) -> Result<Bytes, Refusal> {
         match self {
             Self::Bloom { filter, image: image @ None } => {
-                let bytes = filter.to_bytes();
+                let bytes = filter.try_to_bytes()?;
                 *filter = ScalableBloom::from_bytes(bytes.clone())?;
                 Ok(image.insert(bytes).clone())
             }
@@ -94,7 +104,7 @@ impl Value {
         if end == *total_bytes {
             *self = Self::parse(&[received, chunk])?;
         } else {
-            received.extend_from_slice(chunk);
+            append(received, chunk)?;
         }
         Ok(())
     }
@@ -112,8 +122,8 @@ impl Value {
     pub fn writable(&mut self) -> Result<&mut ScalableBloom, Refusal> {
         match self {
             Self::Bloom { filter, image } => {
-                if image.take().is_some() {
-                    filter.unshare();
+                if image.is_some() {
+                    (*filter, *image) = (filter.try_clone()?, None);
                 }
                 Ok(filter)
             }
@@ -166,4 +176,11 @@ impl Value {
             Self::Loading { received, .. } => received.capacity(),
         }
     }
+}
+
+fn append(received: &mut Vec<u8>, chunk: &[u8]) -> Result<(), Error> {
+    let bytes = received.len() + chunk.len();
+    received.try_reserve(chunk.len()).map_err(|_| Error::OutOfMemory { bytes })?;
+    received.extend_from_slice(chunk);
+    Ok(())
 }

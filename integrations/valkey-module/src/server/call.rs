@@ -3,11 +3,10 @@
 use std::ffi::{CString, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
-use std::sync::atomic::Ordering;
 
 use valkey_module::raw::{self, RedisModuleCtx, RedisModuleKey, RedisModuleString};
 
-use super::{FILTER_TYPE, MAX_FILTER_BYTES, MUST_OBEY_CLIENT};
+use super::{FILTER_TYPE, MUST_OBEY_CLIENT, allocator, limit};
 use crate::commands::{COMMANDS, Command};
 use crate::reply::{Refusal, Reply, WRONG_TYPE};
 use crate::value::Value;
@@ -41,9 +40,11 @@ pub(super) unsafe extern "C" fn dispatch(
             // SAFETY: the context and the key's name are this call's.
             let key = unsafe { api!(RedisModule_OpenKey)(ctx, argv[1], mode as c_int) };
             let mut call = Call { ctx, command, argv: &argv[1..], key };
-            // A bug of ours should cost one reply, and not the server.
-            catch_unwind(AssertUnwindSafe(|| (command.run)(&mut call, args)))
-                .unwrap_or_else(|_| Err("ERR internal error in the Skipstone module".into()))
+            allocator::refusing_if(!call.is_replay(), || {
+                // A bug of ours should cost one reply, and not the server.
+                catch_unwind(AssertUnwindSafe(|| (command.run)(&mut call, args)))
+                    .unwrap_or_else(|_| Err("ERR internal error in the Skipstone module".into()))
+            })
         }
         _ => Err(Refusal::WrongArity),
     };
@@ -90,15 +91,16 @@ impl Call<'_> {
         }
     }
 
-    /// How large a filter may become. A replayed command has no limit, because it has already been
-    /// accepted, and to refuse it here would lose its items.
+    /// How large a filter may become.
     pub fn max_filter_bytes(&self) -> usize {
-        let is_replay = self
-            .has_flag(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
+        limit::max_filter_bytes(self.is_replay())
+    }
+
+    /// Whether the command comes from a primary, the append-only file or a slot's migration.
+    fn is_replay(&self) -> bool {
+        self.has_flag(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
             // SAFETY: the context is this call's.
-            || MUST_OBEY_CLIENT.get().is_some_and(|must_obey| unsafe { must_obey(self.ctx) } != 0);
-        let limit = usize::try_from(MAX_FILTER_BYTES.load(Ordering::Relaxed));
-        limit.ok().filter(|_| !is_replay).unwrap_or(usize::MAX)
+            || MUST_OBEY_CLIENT.get().is_some_and(|must_obey| unsafe { must_obey(self.ctx) } != 0)
     }
 
     pub fn is_resp3(&self) -> bool {

@@ -7,13 +7,12 @@
 
 use std::ffi::{CString, c_char, c_int, c_longlong, c_void};
 use std::panic::catch_unwind;
-use std::sync::atomic::Ordering;
 use std::{ptr, slice};
 
 use valkey_module::native_types::ValkeyType;
 use valkey_module::raw::{self, RedisModuleDigest, RedisModuleIO, RedisModuleString};
 
-use super::MAX_FILTER_BYTES;
+use super::{allocator, limit};
 use crate::dump;
 use crate::value::Value;
 
@@ -60,7 +59,7 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, version: c_int) -> *mut c_void
         }
         let (total_bytes, mut length) = (api!(RedisModule_LoadUnsigned)(io), 0);
         // The bytes may be compressed, so they are not even read if they are to be too many.
-        if let Err(error) = dump::check_size(total_bytes, max_loaded_bytes()) {
+        if let Err(error) = dump::check_size(total_bytes, limit::max_filter_bytes(is_replay())) {
             return refuse(io, &format!("{error}; see skipstone.max-filter-bytes"));
         }
         let buffer = api!(RedisModule_LoadStringBuffer)(io, &mut length);
@@ -73,7 +72,8 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, version: c_int) -> *mut c_void
         }
         let bytes = slice::from_raw_parts(buffer.cast(), length);
         // As in a command, a bug of ours must not cost the server.
-        let loaded = catch_unwind(|| Value::from_image(bytes, total_bytes));
+        let parse = || catch_unwind(|| Value::from_image(bytes, total_bytes));
+        let loaded = allocator::refusing_if(!is_replay(), parse);
         api!(RedisModule_Free)(buffer.cast());
         loaded
     };
@@ -86,16 +86,15 @@ unsafe extern "C" fn load(io: *mut RedisModuleIO, version: c_int) -> *mut c_void
     unsafe { refuse(io, &reason) }
 }
 
-/// The limit for a client's `RESTORE`. A snapshot, a log or a primary's stream has none, because it
-/// has already been accepted. The server does not say who sent a value, so its state must tell.
-fn max_loaded_bytes() -> usize {
+/// Whether a value comes from a snapshot, a log or a primary's stream, and not from a client's
+/// `RESTORE` or `COPY`. The server does not say who sent it, so its state must tell.
+fn is_replay() -> bool {
     let replaying = raw::REDISMODULE_CTX_FLAGS_LOADING
         | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING
         | raw::REDISMODULE_CTX_FLAGS_SLAVE;
     // SAFETY: with no context, it gives the flags of the server alone.
     let flags = unsafe { api!(RedisModule_GetContextFlags)(ptr::null_mut()) } as u32;
-    let limit = usize::try_from(MAX_FILTER_BYTES.load(Ordering::Relaxed));
-    limit.ok().filter(|_| flags & replaying == 0).unwrap_or(usize::MAX)
+    flags & replaying != 0
 }
 
 /// Logs why a filter was not loaded, and returns the null that tells the server so.
@@ -158,7 +157,9 @@ unsafe extern "C" fn copy(
     value: *const c_void,
 ) -> *mut c_void {
     // SAFETY: `value` is this call's.
-    Box::into_raw(Box::new(unsafe { borrow(value) }.clone())).cast()
+    let value = unsafe { borrow(value) };
+    let copy = allocator::refusing_if(!is_replay(), || value.try_clone());
+    copy.map_or(ptr::null_mut(), |copy| Box::into_raw(Box::new(copy)).cast())
 }
 
 unsafe extern "C" fn free(value: *mut c_void) {
