@@ -38,12 +38,12 @@ def contains_many(cluster: RedisCluster, name: str, words: Sequence[str]) -> lis
     answers = [False] * len(items)
     for index, asked in places.items():
         key, sentinels = shards[index]["key"], shards[index]["sentinels"]
-        transaction = cluster.pipeline(transaction=True)
-        transaction.execute_command("EXISTS", key)
-        transaction.execute_command("BF.CARD", key)
-        transaction.execute_command("BF.MEXISTS", key, *sentinels)
-        transaction.execute_command("BF.MEXISTS", key, *(items[place] for place in asked))
-        exists, count, marks, found = transaction.execute()
+        pipeline = cluster.pipeline(transaction=False)
+        pipeline.execute_command("EXISTS", key)
+        pipeline.execute_command("BF.CARD", key)
+        pipeline.execute_command("BF.MEXISTS", key, *sentinels, *(items[place] for place in asked))
+        exists, count, replies = pipeline.execute()
+        marks, found = replies[: len(sentinels)], replies[len(sentinels) :]
         if not exists or count < shards[index]["items"] or not all(marks):
             raise LookupError(f"shard {key} is missing or has lost items")
         for place, answer in zip(asked, found, strict=True):

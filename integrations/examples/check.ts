@@ -43,16 +43,16 @@ async function containsMany(cluster: Cluster, name: string, words: string[]): Pr
       const asked = placed.filter(({ shard }) => shard === index);
       if (asked.length === 0) return;
       const replies = await cluster
-        .multi()
+        .pipeline()
         .exists(key)
         .call("BF.CARD", key)
-        .call("BF.MEXISTS", key, ...sentinels)
-        .call("BF.MEXISTS", key, ...asked.map(({ item }) => item))
+        .call("BF.MEXISTS", key, ...sentinels, ...asked.map(({ item }) => item))
         .exec();
-      const [exists, count, marks, found] = (replies ?? []).map(([error, reply]) => {
+      const [exists, count, found] = (replies ?? []).map(([error, reply]) => {
         if (error) throw error;
         return reply;
-      }) as [number, number, number[], number[]];
+      }) as [number, number, number[]];
+      const marks = found.splice(0, sentinels.length);
       if (!exists || count < least || !marks.every(Boolean)) {
         throw new Error(`shard ${key} is missing or has lost items`);
       }

@@ -1,5 +1,6 @@
 """Servers of the tests' own, on 127.0.0.1, and the `skipstone` program. `setup.sh` finds both."""
 
+import json
 import os
 import random
 import socket
@@ -97,11 +98,20 @@ class Server:
     def info(self, field: str) -> Any:
         return self("INFO").get(field)
 
+    def version(self) -> tuple[int, ...]:
+        version = self.info("valkey_version") or self.info("redis_version")
+        return tuple(map(int, version.split(".")))
+
     def identity(self) -> str:
         return str(self("CLUSTER", "MYID").decode())
 
     def url(self, name: str) -> str:
         return f"redis://{HOST}:{self.port}/{name}"
+
+    def url_as(self, name: str, *rules: str) -> str:
+        """The address for a user named `limited`, who has these ACL rules and any password."""
+        self("ACL", "SETUSER", "limited", "on", "nopass", *rules)
+        return f"redis://limited@{HOST}:{self.port}/{name}"
 
     def wait_for(self, replica: "Server") -> None:
         """Waits until the replica has all that was written so far."""
@@ -148,6 +158,10 @@ class Cluster(ExitStack):
             node("CLUSTER", "REPLICATE", primary.identity())
             self.settle()
         return node
+
+    def configure(self, setting: str, value: object) -> None:
+        for node in self.nodes:
+            node("CONFIG SET", setting, value)
 
     def manage(self, *words: str) -> None:
         """Runs the server's own cluster tool."""
@@ -205,6 +219,10 @@ def skipstone(*words: object, keys: Iterable[str] = (), status: int = 0, **env: 
     )
     assert ran.returncode == status, ran.stderr
     return ran.stdout + ran.stderr if status == 2 else ran.stdout
+
+
+def info(url: str, status: int = 0) -> Any:
+    return json.loads(skipstone("info", url, "--json", status=status))
 
 
 def items(start: int, end: int) -> list[str]:

@@ -12,7 +12,7 @@ import pytest
 from redis import ResponseError
 from redis.cluster import RedisCluster
 
-from servers import HOST, Cluster, Server, command, free_port, items, skipstone, wait_until
+from servers import HOST, Cluster, Server, command, free_port, info, items, skipstone, wait_until
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -22,10 +22,6 @@ def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
     with Cluster(tmp_path_factory.mktemp("cluster"), replicas=0) as running:
         running.form()
         yield running
-
-
-def info(url: str, status: int = 0) -> Any:
-    return json.loads(skipstone("info", url, "--json", status=status))
 
 
 @pytest.mark.parametrize("protocol", [2, 3])
@@ -55,7 +51,12 @@ def test_the_examples_follow_the_layout(
     digests = [hashlib.sha1(item.encode()).hexdigest() for item in items(0, 400)]
     skipstone("build", url, "--keys", keys, "--rate=1e-7", "--route", route, keys=digests[::2])
     ask = [*program, HOST, port, "digests", *digests]
-    assert json.loads(subprocess.check_output(ask, timeout=120)) == [True, False] * 200
+    # They work even on servers that are full.
+    cluster.configure("maxmemory", 1)
+    try:
+        assert json.loads(subprocess.check_output(ask, timeout=120)) == [True, False] * 200
+    finally:
+        cluster.configure("maxmemory", 0)
     if keys == "hex":
         assert json.loads(subprocess.check_output([*ask, "0x" + digests[0].upper()]))[-1]
         assert b"hexadecimal" in subprocess.run([*ask, "00c0ffeezz"], capture_output=True).stderr
@@ -80,6 +81,14 @@ def test_answers_keep_their_order_and_keys_their_form(cluster: Cluster) -> None:
     assert {shard["node"] for shard in report["shards"]} == set(report["nodes"])
     skipstone("build", url, keys=digests)
     assert "MD5" in skipstone("check", url, keys=["0" * 32], status=2)
+
+
+def test_a_user_needs_no_dangerous_command_on_a_cluster(cluster: Cluster) -> None:
+    for node in cluster.nodes:
+        url = node.url_as("safe", "~safe:*", "+@all", "-@dangerous")
+    skipstone("build", url, "--capacity=1000", SKIPSTONE_PASSWORD="any")
+    skipstone("add", url, keys=items(0, 100), SKIPSTONE_PASSWORD="any")
+    skipstone("check", url, "--absent", keys=items(0, 100), status=1, SKIPSTONE_PASSWORD="any")
 
 
 def test_an_add_never_changes_how_keys_are_read(server: Server) -> None:

@@ -90,6 +90,15 @@ def test_the_rate_holds_through_growth(server: Server) -> None:
     assert server("BF.INFO", "grown", "FILTERS") == [10]
 
 
+def test_a_filter_that_grows_by_equal_steps_goes_on(server: Server) -> None:
+    server("BF.RESERVE", "even", 0.01, 1000, "EXPANSION", 1)
+    assert set(server("BF.MADD", "even", *items(0, 101_000))) == {0, 1}
+    server("RESTORE", "twin", 0, server("DUMP", "even"))
+    assert server("BF.CARD", "twin") > 99_000
+    assert all(server("BF.MEXISTS", "twin", *items(0, 101_000)[::5]))
+    assert sum(server("BF.MEXISTS", "twin", *items(-20_000, 0))) <= 200
+
+
 def test_the_server_sees_a_filters_memory(server: Server) -> None:
     before = server.info("used_memory")
     server("BF.RESERVE", "large", 0.01, 20_000_000)

@@ -1,6 +1,5 @@
 """One filter through a cluster's life, with no false negative or stray key, and at its rate."""
 
-import json
 import os
 import subprocess
 import threading
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from servers import HOST, Cluster, Server, command, items, skipstone, wait_until
+from servers import HOST, Cluster, Server, command, info, items, skipstone, wait_until
 
 ITEMS = int(os.environ.get("SKIPSTONE_ITEMS", "100000"))
 ABSENT = max(100_000, ITEMS // 10)
@@ -52,7 +51,7 @@ class Scenario:
         self.start = time.monotonic()
 
     def info(self) -> Any:
-        return json.loads(skipstone("info", self.url, "--json"))
+        return info(self.url)
 
     def shard_keys(self) -> set[str]:
         return {shard["key"] for shard in self.info()["shards"]}
@@ -106,12 +105,13 @@ class Scenario:
         assert {key.decode() for key in new("KEYS", "*{*")} == set(keys[::4])
 
     def migrate(self, key: str, target: Server) -> None:
-        """Takes that tool's steps, with a check while the key has moved and its slot has not."""
+        """Takes that tool's steps, and uses the filter while a key has moved but not its slot."""
         source, slot = self.cluster.owner(key), target("CLUSTER", "KEYSLOT", key)
         target("CLUSTER", "SETSLOT", slot, "IMPORTING", source.identity())
         source("CLUSTER", "SETSLOT", slot, "MIGRATING", target.identity())
         source("MIGRATE", HOST, target.port, key, 0, 60_000)
         skipstone("check", self.url, "--absent", keys=items(0, 1000), status=1)
+        skipstone("add", self.url, keys=items(0, 1000))
         for node in (target, source):
             node("CLUSTER", "SETSLOT", slot, "NODE", target.identity())
 
@@ -137,7 +137,8 @@ class Scenario:
         stalled("CLIENT", "PAUSE", 100_000, "WRITE")
         with subprocess.Popen(command("build", self.url, self.present, "--shards=32")) as build:
             try:
-                wait_until(lambda: self.cluster.all_keys() > before, "the build has made a shard")
+                # One new key is its lease.
+                wait_until(lambda: len(self.cluster.all_keys() - before) > 1, "it has made a shard")
             finally:
                 build.kill()
         stalled("CLIENT", "UNPAUSE")
@@ -159,13 +160,11 @@ class Scenario:
         primary = self.cluster.owner("seen:layout")
         replica = self.cluster.replica_of(primary)
         primary.wait_for(replica)
-        for node in self.cluster.nodes:
-            node("CONFIG SET", "cluster-node-timeout", 3000)
+        self.cluster.configure("cluster-node-timeout", 3000)
         primary.kill()
         wait_until(lambda: replica.info("role") == "master", "the replica takes over")
         primary.start()
-        for node in self.cluster.nodes:
-            node("CONFIG SET", "cluster-node-timeout", 15_000)
+        self.cluster.configure("cluster-node-timeout", 15_000)
         self.cluster.settle()
 
     def restart(self) -> None:

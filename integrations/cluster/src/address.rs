@@ -36,8 +36,9 @@ impl Address {
         self
     }
 
-    /// How long to keep trying a request while a node is down or its slots are moving. The default,
-    /// 30 seconds, outlasts a failover at the servers' default settings.
+    /// How long to keep trying a request while a node is down, its slots are moving or its replicas
+    /// are behind, and how long an add waits for a build. The default, 30 seconds, outlasts a
+    /// failover at the servers' default settings.
     #[must_use]
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }

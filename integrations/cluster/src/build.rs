@@ -8,35 +8,55 @@ use skipstone_filter::{Filter, Kind, Target, hash};
 use skipstone_sharded::{Keep, Report, Spec, Spool};
 
 use crate::catalog::Catalog;
-use crate::layout::{Keys, Layout, Shard};
-use crate::servers::{Request, Servers};
+use crate::exchange::Request;
+use crate::growth::{Figures, Growth};
+use crate::layout::{Keys, Layout, Shard, random_word};
+use crate::lease::Lease;
+use crate::replicas::Confirm;
+use crate::servers::Servers;
 use crate::shard::{self, Batch, Verb};
+use crate::topology::name_of;
 use crate::{Address, Error, info};
 
 /// Enough that a few more nodes can each take a fair share, and few enough for batches to stay large.
 const SHARDS_PER_PRIMARY: usize = 8;
 const BATCH_ITEMS: usize = 8192;
 const BATCH_BYTES: usize = 1 << 20;
+const BLOOM_COMMANDS: &[&str] = &["BF.RESERVE", "BF.INSERT", "BF.MEXISTS", "BF.CARD", "BF.INFO"];
+const RIBBON_COMMANDS: &[&str] = &["BF.LOADCHUNK", "BF.MEXISTS", "BF.CARD", "BF.INFO"];
 
 /// Builds a filter, or replaces the one of that name. Dropped without a commit, it changes nothing.
+///
+/// While it lives, [`insert_many`](crate::ClusterFilter::insert_many) on that filter waits for it.
 pub struct ClusterBuilder {
     catalog: Catalog,
+    generation: String,
     spec: Spec,
     keys: Keys,
     spool: Spool,
+    _lease: Lease,
 }
 
 impl ClusterBuilder {
-    /// Connects, and checks that the name is free or is a filter's.
+    /// Connects, and checks that the name is free or is a filter's, and that the servers have the
+    /// commands.
     ///
     /// A Bloom filter needs only the standard `BF.*` commands. A Ribbon needs Skipstone's module.
     pub fn new(address: &Address, spec: Spec) -> Result<Self, Error> {
         spec.validate()?;
         let mut catalog = Catalog::connect(address)?;
         catalog.verify()?;
-        let keep = if spec.kind == Kind::Bloom { Keep::Items } else { Keep::Hashes };
+        let (keep, commands) = match spec.kind {
+            Kind::Bloom => (Keep::Items, BLOOM_COMMANDS),
+            _ => (Keep::Hashes, RIBBON_COMMANDS),
+        };
+        if let Some((node, command)) = catalog.servers.find_missing(commands) {
+            return Err(Error::MissingCommand { node: name_of(&node), command, kind: spec.kind });
+        }
         let folder = spec.scratch_dir.clone().unwrap_or_else(std::env::temp_dir);
-        Ok(Self { catalog, spool: Spool::new(spec.route, keep, folder)?, spec, keys: Keys::Text })
+        let (spool, generation) = (Spool::new(spec.route, keep, folder)?, random_word());
+        let _lease = catalog.take_lease(address, &generation)?;
+        Ok(Self { catalog, generation, spec, keys: Keys::Text, spool, _lease })
     }
 
     /// Tells other clients how the items are written. The default is text.
@@ -53,24 +73,29 @@ impl ClusterBuilder {
     /// Writes the shards, switches readers to them at one instant, and deletes older generations.
     /// `progress` is told how many of how many shards are done.
     ///
-    /// The filter then holds just the items pushed here: what others added to the old one is gone.
+    /// The filter then holds just the items pushed here: what was added to the old one is gone.
+    /// The replicas have all of it. After [`Error::Unreplicated`] the switch has been made, but a
+    /// failover could undo it, so the old generation is kept.
     pub fn commit(mut self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
         self.catalog.servers.refresh();
         let least = SHARDS_PER_PRIMARY * self.catalog.servers.topology().primaries().len();
         let shards = self.spec.shard_count(self.spool.items(), least)?;
-        let mut layout = Layout::new(&self.catalog.name, &self.spec, self.keys, shards);
+        let generation = self.generation.clone();
+        let mut layout = Layout::new(&self.catalog.name, generation, &self.spec, self.keys, shards);
         self.catalog.begin(&layout)?;
-        let outcome = self.write_and_publish(&mut layout, progress);
-        if outcome.is_err() {
-            let was_superseded = matches!(self.catalog.is_building(&layout), Ok(false));
-            // If this fails too, the next build or drop deletes what is left.
-            let _cleaned = self.catalog.abandon(&layout);
-            return if was_superseded { Err(self.superseded()) } else { outcome };
+        match self.write_and_publish(&mut layout, progress) {
+            Ok(report) => {
+                self.catalog.collect_garbage().map_err(|error| Error::Untidy(error.into()))?;
+                Ok(report)
+            }
+            Err(error @ Error::Unreplicated { .. }) => Err(error),
+            Err(error) => {
+                let was_superseded = matches!(self.catalog.is_building(&layout), Ok(false));
+                // If this fails too, the next build or drop deletes what is left.
+                let _cleaned = self.catalog.abandon(&layout);
+                Err(if was_superseded { self.superseded() } else { error })
+            }
         }
-        // A failover must not bring back a layout whose shards we have deleted.
-        self.catalog.servers.wait_for_replicas();
-        self.catalog.collect_garbage().map_err(|error| Error::Untidy(error.into()))?;
-        outcome
     }
 
     fn write_and_publish(
@@ -91,9 +116,8 @@ impl ClusterBuilder {
                 _ => self.write_ribbon(&mut layout.shards[index], index, shards)?,
             }
         }
-        self.catalog.servers.wait_for_replicas();
         // A failover or an eviction may have undone some of the writes.
-        let report = info::report(&mut self.catalog.servers, layout);
+        let report = info::report(&mut self.catalog.servers, layout, Confirm::Replicas);
         if let Some(fault) = report.shards.iter().find_map(|shard| shard.fault.clone()) {
             return Err(Error::Incomplete(fault));
         }
@@ -104,21 +128,12 @@ impl ClusterBuilder {
         let items = self.spool.distinct_hashes(index, shards)?.len();
         shard.capacity = self.spec.shard_capacity(items, shards);
         let servers = &mut self.catalog.servers;
-        let Shard { key, sentinels, .. } = &*shard;
-        let room = shard.capacity + sentinels.len() as u64;
-        let (_, _, planted): (Value, Value, Vec<bool>) = create(
-            servers,
-            key,
-            &[
-                cmd("BF.RESERVE").arg((key, self.spec.rate, room)),
-                cmd("BF.INSERT").arg((key, "NOCREATE", "ITEMS")).arg(sentinels),
-            ],
-        )?;
+        let planted = reserve(servers, shard, self.spec.rate)?;
 
         let mut new_items = planted.iter().filter(|&&is_new| is_new).count() as u64;
         let mut batch = Batch::new(Verb::Add, shard);
         let mut flush = |batch: Batch| {
-            let answers = shard::send(servers, Verb::Add, &[batch])?;
+            let answers = shard::send(servers, Verb::Add, &[batch], Confirm::Primary)?;
             new_items += answers.iter().flatten().filter(|&&is_new| is_new).count() as u64;
             Ok::<_, Error>(())
         };
@@ -155,11 +170,39 @@ impl ClusterBuilder {
     }
 }
 
+/// Makes a Bloom shard that stays within `rate` however it grows, and adds its sentinels. Says of
+/// each whether it was new.
+fn reserve(servers: &mut Servers, shard: &Shard, rate: f64) -> Result<Vec<bool>, Error> {
+    let Shard { key, sentinels, .. } = shard;
+    let room = shard.capacity + sentinels.len() as u64;
+    let mut reserve_at = |rate: f64| {
+        let (_, _, figures, planted): (Value, Value, Figures, Vec<bool>) = create(
+            servers,
+            key,
+            &[
+                cmd("BF.RESERVE").arg((key, rate, room)),
+                cmd("BF.INFO").arg(key),
+                cmd("BF.INSERT").arg((key, "NOCREATE", "ITEMS")).arg(sentinels),
+            ],
+        )?;
+        Ok::<_, Error>((Growth::of(&figures, rate).highest_rate(), planted))
+    };
+    // Only a filter that exists shows how its server will make it grow.
+    let (highest_rate, planted) = reserve_at(rate)?;
+    if highest_rate <= rate {
+        return Ok(planted);
+    }
+    reserve_at(rate * rate / highest_rate).map(|(_, planted)| planted)
+}
+
 /// Makes a shard's key with `commands`. Deleting it first makes the request safe to repeat.
 fn create<T: FromRedisValue>(
     servers: &mut Servers,
     key: &str,
     commands: &[&Cmd],
 ) -> Result<T, Error> {
-    servers.run_one(Request::new(key, &[&[&*cmd("UNLINK").arg(key)], commands].concat()))
+    servers.run_one(
+        Request::new(key, &[&[&*cmd("UNLINK").arg(key)], commands].concat()),
+        Confirm::Primary,
+    )
 }

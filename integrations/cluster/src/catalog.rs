@@ -8,34 +8,51 @@
 //!
 //! A generation is listed before its first shard is written, and until its last is deleted, so a
 //! killed process leaves no key that the next cannot find. One that is neither current nor building
-//! can never become either, and anyone may delete it. Of rival builds the later one wins, so no
-//! clock is needed to tell that a build was abandoned.
+//! can never become either, and anyone may delete it. Of rival builds the later one wins, so a
+//! build never waits for one that may have been killed.
 
 use std::collections::HashMap;
 
-use redis::{Cmd, FromRedisValue, cmd};
+use redis::{Cmd, FromRedisValue, ToRedisArgs, cmd};
 
+use crate::exchange::Request;
 use crate::layout::Layout;
-use crate::servers::{Request, Servers};
+use crate::lease::{Lease, Leases};
+use crate::replicas::Confirm;
+use crate::servers::Servers;
 use crate::{Address, Error};
 
 const CURRENT: &str = "current";
 const BUILDING: &str = "building";
 
+// At `maxmemory` a script may add to the server only once it has written. These start with an
+// `HDEL`, so that a full server can still be cleaned up.
+
+/// Lists a build, in place of any other.
+const BEGIN: &str = "
+    redis.call('HDEL', KEYS[1], 'building')
+    redis.call('HSET', KEYS[1], 'building', ARGV[1], ARGV[1], ARGV[2])";
+
 /// Makes a build current, with its final layout, unless another has begun. Repeating it is harmless.
 const PUBLISH: &str = "
     if redis.call('HGET', KEYS[1], 'building') == ARGV[1] then
-        redis.call('HSET', KEYS[1], 'current', ARGV[1], ARGV[1], ARGV[2])
         redis.call('HDEL', KEYS[1], 'building')
+        redis.call('HSET', KEYS[1], 'current', ARGV[1], ARGV[1], ARGV[2])
     end
     return redis.call('HGET', KEYS[1], 'current') == ARGV[1]";
 
-/// Ends a build that failed, and lists it again in case a rival deleted it while it was still writing.
-const ABANDON: &str = "
+/// Makes sure that a build never becomes current, if it has not yet.
+const CANCEL: &str = "
     if redis.call('HGET', KEYS[1], 'building') == ARGV[1] then
         redis.call('HDEL', KEYS[1], 'building')
-    end
-    return redis.call('HSETNX', KEYS[1], ARGV[1], ARGV[2])";
+    end";
+
+/// Lists a build that failed, in case a rival deleted it while it was still writing.
+const RELIST: &str = "
+    if redis.call('HGET', KEYS[1], 'current') ~= ARGV[1] then
+        redis.call('HDEL', KEYS[1], ARGV[1])
+        redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+    end";
 
 /// Replaces the layout of the current generation, if its metadata is the old or already the new.
 const RELABEL: &str = "
@@ -50,12 +67,19 @@ pub(crate) struct Catalog {
     pub servers: Servers,
     pub name: String,
     key: String,
+    leases: Leases,
 }
 
 impl Catalog {
     pub fn connect(address: &Address) -> Result<Self, Error> {
         let name = address.name().to_owned();
-        Ok(Self { servers: Servers::connect(address)?, key: format!("{name}:layout"), name })
+        let key = format!("{name}:layout");
+        Ok(Self {
+            servers: Servers::connect(address)?,
+            leases: Leases::new(&name, &key),
+            key,
+            name,
+        })
     }
 
     /// The layout that readers should use, if the filter exists.
@@ -73,40 +97,74 @@ impl Catalog {
     }
 
     pub fn is_current(&mut self, layout: &Layout) -> Result<bool, Error> {
-        self.points_to(CURRENT, layout)
+        Ok(self.pointer(CURRENT)?.as_ref() == Some(&layout.generation))
     }
 
     pub fn is_building(&mut self, layout: &Layout) -> Result<bool, Error> {
-        self.points_to(BUILDING, layout)
+        Ok(self.pointer(BUILDING)?.as_ref() == Some(&layout.generation))
+    }
+
+    /// Makes adds wait, until the lease is dropped.
+    pub fn take_lease(&mut self, address: &Address, generation: &str) -> Result<Lease, Error> {
+        self.leases.take(&mut self.servers, address, generation)
     }
 
     /// Lists a new build, in place of any other.
     pub fn begin(&mut self, layout: &Layout) -> Result<(), Error> {
         self.verify()?;
-        let Layout { generation, .. } = layout;
-        self.run(self.command("HSET").arg((BUILDING, generation, generation, layout.to_json())))
+        self.script(BEGIN, (&layout.generation, layout.to_json()), Confirm::Primary)
     }
 
-    /// Switches readers to a build. False if a later build, or a drop, came first.
+    /// Switches readers to a build. False if a later build, a drop or a cancellation came first.
     pub fn publish(&mut self, layout: &Layout) -> Result<bool, Error> {
-        self.script(PUBLISH, layout, &[])
+        self.script(PUBLISH, (&layout.generation, layout.to_json()), Confirm::Replicas)
     }
 
     /// Stores a layout whose metadata was `old`. False if another change, or a build, came first.
     pub fn relabel(&mut self, layout: &Layout, old: &[u8]) -> Result<bool, Error> {
-        self.script(RELABEL, layout, &[const_hex::encode(old)])
+        let arguments = (&layout.generation, layout.to_json(), const_hex::encode(old));
+        self.script(RELABEL, arguments, Confirm::Replicas)
+    }
+
+    /// Makes sure that a build never becomes current, if it has not yet.
+    pub fn cancel(&mut self, generation: &str, confirm: Confirm) -> Result<(), Error> {
+        self.script(CANCEL, generation, confirm)
     }
 
     /// Gives up a build, and deletes its shards unless it did become current.
     pub fn abandon(&mut self, layout: &Layout) -> Result<(), Error> {
-        self.script(ABANDON, layout, &[])?;
+        self.cancel(&layout.generation, Confirm::Primary)?;
+        self.script::<()>(RELIST, (&layout.generation, layout.to_json()), Confirm::Primary)?;
         self.collect_garbage().map(drop)
+    }
+
+    /// Returns once no build is under way, having cancelled any whose lease has run out.
+    pub fn wait_for_builds(&mut self) -> Result<(), Error> {
+        let mut backoff = self.servers.backoff();
+        loop {
+            // A build takes its lease before it is listed, so in this order none is taken for dead
+            // just as it starts.
+            let building = self.pointer(BUILDING)?;
+            if !self.leases.any_held(&mut self.servers)? {
+                let Some(generation) = building else { return Ok(()) };
+                self.cancel(&generation, Confirm::Replicas)?;
+                return self.collect_garbage().map(drop);
+            }
+            if !backoff.pause() {
+                return Err(Error::Rebuilding(self.name.clone()));
+            }
+        }
+    }
+
+    /// Returns once the replicas have the hash as it is now, so that no failover takes it back.
+    pub fn replicate(&mut self) -> Result<(), Error> {
+        self.run(&self.command("EXISTS"), Confirm::Replicas)
     }
 
     /// Deletes every generation, and says whether there was any.
     pub fn clear(&mut self) -> Result<bool, Error> {
         self.verify()?;
-        self.run::<()>(self.command("HDEL").arg((CURRENT, BUILDING)))?;
+        self.run::<()>(self.command("HDEL").arg((CURRENT, BUILDING)), Confirm::ReplicasIfSoon)?;
         Ok(self.collect_garbage()? > 0)
     }
 
@@ -121,9 +179,10 @@ impl Catalog {
             let keys = layout.shards.iter().map(|shard| &shard.key);
             let unlinks: Vec<_> =
                 keys.map(|key| Request::new(key, &[cmd("UNLINK").arg(key)])).collect();
-            self.servers.run(&unlinks).into_iter().collect::<Result<(), _>>()?;
-            self.servers.wait_for_replicas();
-            self.run::<()>(self.command("HDEL").arg(&layout.generation))?;
+            let outcomes = self.servers.run(&unlinks, Confirm::ReplicasIfSoon);
+            outcomes.into_iter().collect::<Result<(), _>>()?;
+            self.leases.release(&mut self.servers, &layout.generation)?;
+            self.run::<()>(self.command("HDEL").arg(&layout.generation), Confirm::Primary)?;
         }
         Ok(unused.len())
     }
@@ -151,12 +210,11 @@ impl Catalog {
     }
 
     fn fields(&mut self) -> Result<HashMap<String, String>, Error> {
-        self.run(&self.command("HGETALL"))
+        self.run(&self.command("HGETALL"), Confirm::Primary)
     }
 
-    fn points_to(&mut self, pointer: &str, layout: &Layout) -> Result<bool, Error> {
-        let generation: Option<String> = self.run(self.command("HGET").arg(pointer))?;
-        Ok(generation.as_ref() == Some(&layout.generation))
+    fn pointer(&mut self, pointer: &str) -> Result<Option<String>, Error> {
+        self.run(self.command("HGET").arg(pointer), Confirm::Primary)
     }
 
     fn parse(&self, json: &str) -> Result<Layout, Error> {
@@ -164,10 +222,13 @@ impl Catalog {
             .map_err(|fault| Error::Layout { key: self.key.clone(), fault })
     }
 
-    fn script(&mut self, script: &str, layout: &Layout, more: &[String]) -> Result<bool, Error> {
-        let mut eval = cmd("EVAL");
-        eval.arg((script, 1, &self.key, &layout.generation, layout.to_json())).arg(more);
-        self.run(&eval)
+    fn script<T: FromRedisValue>(
+        &mut self,
+        script: &str,
+        arguments: impl ToRedisArgs,
+        confirm: Confirm,
+    ) -> Result<T, Error> {
+        self.run(cmd("EVAL").arg((script, 1, &self.key)).arg(arguments), confirm)
     }
 
     fn command(&self, name: &str) -> Cmd {
@@ -176,7 +237,7 @@ impl Catalog {
         command
     }
 
-    fn run<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, Error> {
-        self.servers.run_one(Request::new(&self.key, &[command])).map(|(reply,)| reply)
+    fn run<T: FromRedisValue>(&mut self, command: &Cmd, confirm: Confirm) -> Result<T, Error> {
+        self.servers.run_one(Request::new(&self.key, &[command]), confirm).map(|(reply,)| reply)
     }
 }

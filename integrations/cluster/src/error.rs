@@ -1,6 +1,7 @@
 //! The one error type of the crate. No message includes the password.
 
-use redis::RedisError;
+use redis::{ErrorKind, RedisError};
+use skipstone_filter::Kind;
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +32,35 @@ pub enum Error {
         /// What it said.
         source: RedisError,
     },
+    /// A server lacks a command that this kind of filter needs.
+    #[error("{node} has no {command} command; {}", needs(*.kind))]
+    MissingCommand {
+        /// The server.
+        node: String,
+        /// The command.
+        command: &'static str,
+        /// The kind of filter.
+        kind: Kind,
+    },
+    /// A primary has the write, but not all its replicas had it when the address's patience ran out.
+    /// It is safe to repeat the call.
+    #[error(
+        "only {confirmed} of the {replicas} replicas of {node} confirmed the write, so a failover \
+         could lose it; try again once they have caught up"
+    )]
+    Unreplicated {
+        /// The primary.
+        node: String,
+        /// How many of its replicas have the write.
+        confirmed: usize,
+        /// How many it has.
+        replicas: usize,
+    },
+    /// A build was still under way when the address's patience ran out, and will discard the items.
+    #[error(
+        "{0} is being built again, which will discard what is added now; add once that is done"
+    )]
+    Rebuilding(String),
     /// A shard has gone, or has lost items. The filter must be built again.
     #[error("shard {key} {fault}; build the filter again")]
     ShardLost {
@@ -70,12 +100,22 @@ impl From<skipstone_filter::Error> for Error {
     }
 }
 
-fn advice(error: &RedisError) -> &'static str {
-    match error.detail() {
-        Some(detail) if detail.starts_with("unknown command 'BF.") => {
-            "; the server needs a module with the BF.* commands"
-        }
-        Some("received bad data") => "; a Ribbon needs Skipstone's own module",
-        _ => "",
+fn needs(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Bloom => "the server needs a module with the BF.* commands",
+        _ => "a Ribbon needs Skipstone's own module",
     }
+}
+
+fn advice(error: &RedisError) -> String {
+    let advice = match error.detail() {
+        // A server quotes the arguments of a command that it lacks, and they need not be text.
+        _ if error.kind() == ErrorKind::Parse => {
+            "the server may lack a BF.* command, or may not be Valkey or Redis"
+        }
+        Some(detail) if detail.starts_with("unknown command 'BF.") => needs(Kind::Bloom),
+        Some("received bad data") => needs(Kind::Ribbon),
+        _ => return String::new(),
+    };
+    format!("; {advice}")
 }

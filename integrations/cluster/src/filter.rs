@@ -7,6 +7,7 @@ use skipstone_sharded::{Report, Spec, shard_at};
 
 use crate::catalog::Catalog;
 use crate::layout::{Keys, Layout};
+use crate::replicas::Confirm;
 use crate::shard::{self, Batch, Verb};
 use crate::{Address, Error, info};
 
@@ -59,6 +60,12 @@ impl ClusterFilter {
         Ok(())
     }
 
+    /// The generation that answered last. Each build makes a new one, without what earlier calls
+    /// added.
+    pub fn generation(&self) -> &str {
+        &self.layout.generation
+    }
+
     /// How the items of the generation that answered last are written.
     pub fn keys(&self) -> Keys {
         self.layout.keys
@@ -72,17 +79,24 @@ impl ClusterFilter {
     /// Adds items to a Bloom filter. An answer is `true` if the item was certainly new. It may be
     /// `false` for a new item, at the filter's rate, or when a request had to be repeated.
     ///
+    /// It succeeds only once the replicas have the items. If the filter is being built again, it
+    /// waits for that, and then adds the items to the new generation. Both waits are bounded by the
+    /// address's [patience](Address::with_patience).
+    ///
     /// After an error some of the items may have been added, and it is safe to add them all again.
     pub fn insert_many(&mut self, items: &[impl AsRef<[u8]>]) -> Result<Vec<bool>, Error> {
         // Items that went to a generation that had been replaced would be lost with it.
         self.on_current(Duration::ZERO, |this| match this.layout.kind {
             Kind::Bloom => {
-                // A reader that is still on an older generation would call these items absent.
+                // A reader that is on an older generation, now or after a failover, would call
+                // these items absent.
                 if !this.is_alone {
+                    this.catalog.replicate()?;
                     this.catalog.collect_garbage()?;
                     this.is_alone = true;
                 }
-                this.send(Verb::Add, items)
+                let answers = this.send(Verb::Add, items)?;
+                this.catalog.wait_for_builds().map(|()| answers)
             }
             _ => Err(skipstone_sharded::Error::takes_no_items(&this.catalog.name).into()),
         })
@@ -91,7 +105,7 @@ impl ClusterFilter {
     /// The state of each shard. One that cannot answer is reported as such, and is not an error.
     pub fn report(&mut self) -> Result<Report, Error> {
         self.on_current(Duration::ZERO, |this| {
-            Ok(info::report(&mut this.catalog.servers, &this.layout))
+            Ok(info::report(&mut this.catalog.servers, &this.layout, Confirm::Primary))
         })
     }
 
@@ -124,6 +138,7 @@ impl ClusterFilter {
     /// Splits the items by shard, and puts the shards' answers back in the items' order.
     fn send(&mut self, verb: Verb, items: &[impl AsRef<[u8]>]) -> Result<Vec<bool>, Error> {
         let Layout { route, shards, .. } = &self.layout;
+        let confirm = if verb == Verb::Add { Confirm::Replicas } else { Confirm::Primary };
         let mut answers = Vec::with_capacity(items.len());
         for round in items.chunks(ROUND_ITEMS) {
             let (mut batches, mut batch_of_shard) = (Vec::new(), vec![None; shards.len()]);
@@ -137,7 +152,7 @@ impl ClusterFilter {
                 places.push((batch, batches[batch].items));
                 batches[batch].push(item.as_ref());
             }
-            let replies = shard::send(&mut self.catalog.servers, verb, &batches)?;
+            let replies = shard::send(&mut self.catalog.servers, verb, &batches, confirm)?;
             answers.extend(places.into_iter().map(|(batch, place)| replies[batch][place]));
         }
         Ok(answers)

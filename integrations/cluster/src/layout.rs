@@ -67,9 +67,7 @@ mod kind_name {
 
 impl Layout {
     /// A new generation of the filter `name`, with empty shards.
-    pub fn new(name: &str, spec: &Spec, keys: Keys, shards: usize) -> Self {
-        let random_word = || format!("{:016x}", fastrand::u64(..));
-        let generation = random_word();
+    pub fn new(name: &str, generation: String, spec: &Spec, keys: Keys, shards: usize) -> Self {
         let shard = |tag| Shard {
             key: format!("{name}:{generation}:{{{tag}}}"),
             capacity: 0,
@@ -122,6 +120,11 @@ impl Layout {
     }
 }
 
+/// A new generation or sentinel.
+pub(crate) fn random_word() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
 /// A hash tag for each shard, whose slot is the middle one of that shard's equal share of the slots.
 /// Any run of slots then holds its share of the shards, however the cluster is cut.
 fn spread_tags(shards: usize) -> Vec<u32> {
@@ -144,7 +147,9 @@ mod tests {
     fn equal_runs_of_slots_get_equal_numbers_of_shards() {
         for (shards, nodes) in [(3, 3), (24, 3), (24, 4), (1000, 8), (4096, 64)] {
             let mut loads = vec![0; nodes];
-            for shard in Layout::new("seen", &Spec::default(), Keys::Text, shards).shards {
+            for shard in
+                Layout::new("seen", random_word(), &Spec::default(), Keys::Text, shards).shards
+            {
                 loads[usize::from(slot(shard.key)) * nodes / 16_384] += 1;
             }
             assert_eq!(loads, vec![shards / nodes; nodes]);
@@ -154,7 +159,7 @@ mod tests {
     #[test]
     fn a_newer_or_borrowed_layout_is_refused() {
         let spec = Spec { metadata: vec![1, 2], ..Spec::default() };
-        let json = Layout::new("seen", &spec, Keys::Hex, 2).to_json();
+        let json = Layout::new("seen", random_word(), &spec, Keys::Hex, 2).to_json();
         assert!(json.contains(r#""keys":"hex""#));
         assert_eq!(Layout::parse("seen", &json).unwrap().metadata, [1, 2]);
         assert!(Layout::parse("copy", &json).unwrap_err().contains("not this filter's"));

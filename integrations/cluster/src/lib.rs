@@ -20,17 +20,21 @@
 
 // Reaching the servers.
 mod address;
+mod exchange;
+mod replicas;
 mod servers;
 mod topology;
 
 // What is kept on them.
 mod catalog;
 mod layout;
+mod lease;
 mod shard;
 
 // The filter.
 mod build;
 mod filter;
+mod growth;
 mod info;
 
 mod error;

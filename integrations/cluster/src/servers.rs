@@ -1,65 +1,52 @@
 //! Gets requests to the nodes that own their keys, through resharding and failover.
 //!
-//! The `redis` crate's cluster client follows redirections, but runs one transaction at a time. So
-//! a batch first goes straight to the primaries, all written before any is read, and whatever a
-//! node redirects goes through the cluster client. Other passing faults are tried again on a fresh
-//! view of the cluster. A request may therefore run twice, and each must be safe to repeat.
+//! A batch goes straight to the primaries, all written before any is read. What a node redirects
+//! goes to the node that it names, and other passing faults are tried again on a fresh view of the
+//! cluster. A request may therefore run twice, and each must be safe to repeat.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::time::{Duration, Instant};
 
-use redis::cluster::{ClusterClient, ClusterConnection};
 use redis::{
-    Client, Cmd, Connection, ConnectionLike, ErrorKind, FromRedisValue, RedisError, RedisResult,
-    RetryMethod, Value, cmd, from_redis_value,
+    Client, Connection, ErrorKind, FromRedisValue, RedisError, RedisResult, RetryMethod, Value,
+    from_redis_value, pipe,
 };
 
-use crate::topology::{Node, Topology, name_of};
+use crate::exchange::{Exchange, Failure, Request, Try};
+use crate::replicas::{self, Confirm};
+use crate::topology::{Node, Redirection, Topology, name_of};
 use crate::{Address, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
-const REPLICA_WAIT_MS: u64 = 5000;
+/// One try waits for replicas as long as the address's patience, within these bounds.
+const SHORTEST_REPLICA_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_REPLICA_WAIT: Duration = Duration::from_secs(5);
+/// A replica that joins is waited for after this long at most.
+const TRUST_REPLICA_COUNTS_FOR: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-const MOST_REDIRECTIONS: u32 = 4;
-
-/// A transaction on one key. Its reply is an array with an element for each command.
-pub(crate) struct Request<'a> {
-    key: &'a str,
-    packed: Vec<u8>,
-    commands: usize,
-}
-
-impl<'a> Request<'a> {
-    /// The first command must have `key` where the cluster client looks for it.
-    pub fn new(key: &'a str, commands: &[&Cmd]) -> Self {
-        let mut packed = b"*1\r\n$5\r\nMULTI\r\n".to_vec();
-        commands.iter().for_each(|command| command.write_packed_command(&mut packed));
-        packed.extend_from_slice(b"*1\r\n$4\r\nEXEC\r\n");
-        Self { key, packed, commands: commands.len() }
-    }
-
-    /// Reads `OK`, a `QUEUED` for each command, and the result. The outer error is the connection's.
-    fn read_reply(&self, connection: &mut Connection) -> RedisResult<RedisResult<Value>> {
-        let mut reply = Ok(Value::Nil);
-        for _ in 0..self.commands + 2 {
-            let next = connection.recv_response()?;
-            reply = reply.and_then(|_| next.extract_error());
-        }
-        Ok(reply)
-    }
-}
+/// This many redirections are followed with no pause.
+const QUICK_REDIRECTIONS: u32 = 4;
 
 /// Connections to a cluster, or to a single server.
 pub(crate) struct Servers {
     address: Address,
     topology: Topology,
+    refreshed_at: Instant,
+    /// The counts taken since the last refresh.
+    replica_counts: HashMap<Node, usize>,
     /// Every node heard of. Any of them can tell us of the others.
     known: BTreeSet<Node>,
     connections: HashMap<Node, Connection>,
-    cluster_client: Option<ClusterConnection>,
+}
+
+/// A request, and how its last try ended.
+struct Progress<'a> {
+    request: &'a Request<'a>,
+    outcome: Result<Value, Failure>,
+    redirection: Option<Redirection>,
 }
 
 impl Servers {
@@ -73,8 +60,9 @@ impl Servers {
             address: address.clone(),
             known: topology.nodes().chain([&seed]).cloned().collect(),
             topology,
+            refreshed_at: Instant::now(),
+            replica_counts: HashMap::new(),
             connections: [(seed, connection)].into(),
-            cluster_client: None,
         })
     }
 
@@ -83,106 +71,152 @@ impl Servers {
     }
 
     /// Runs one request.
-    pub fn run_one<T: FromRedisValue>(&mut self, request: Request) -> Result<T, Error> {
-        self.run(&[request]).remove(0)
+    pub fn run_one<T: FromRedisValue>(
+        &mut self,
+        request: Request,
+        confirm: Confirm,
+    ) -> Result<T, Error> {
+        self.run(&[request], confirm).remove(0)
     }
 
     /// Runs all the requests, and gives their outcomes in order.
-    pub fn run<T: FromRedisValue>(&mut self, requests: &[Request]) -> Vec<Result<T, Error>> {
-        let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
-        let mut replies: Vec<RedisResult<Value>> = vec![Ok(Value::Nil); requests.len()];
-        let mut pending: Vec<_> = (0..requests.len()).collect();
+    pub fn run<T: FromRedisValue>(
+        &mut self,
+        requests: &[Request],
+        confirm: Confirm,
+    ) -> Vec<Result<T, Error>> {
+        if confirm != Confirm::Primary && self.refreshed_at.elapsed() > TRUST_REPLICA_COUNTS_FOR {
+            self.refresh();
+        }
+        let (mut backoff, mut redirections) = (self.backoff(), 0);
+        let untried = |request| Progress { request, outcome: Ok(Value::Nil), redirection: None };
+        let mut all: Vec<_> = requests.iter().map(untried).collect();
+        let mut pending: Vec<_> = all.iter_mut().collect();
         loop {
-            self.pipeline(requests, &pending, &mut replies);
-            pending.retain(|&index| replies[index].as_ref().is_err_and(may_pass));
+            self.try_once(&mut pending, confirm);
+            pending.retain(|it| match &it.outcome {
+                Ok(_) => false,
+                Err(Failure::Redis(error)) => may_pass(error),
+                Err(Failure::Unreplicated { .. }) => true,
+            });
             if pending.is_empty() {
                 break;
             }
-            self.refresh();
-            for &index in &pending {
-                if replies[index].as_ref().is_err_and(|error| error.redirect_node().is_some()) {
-                    replies[index] = self.follow_redirections(&requests[index]);
-                }
-            }
-            pending.retain(|&index| replies[index].as_ref().is_err_and(may_pass));
-            if pending.is_empty() || start.elapsed() + pause > self.address.patience() {
+            if redirections < QUICK_REDIRECTIONS
+                && pending.iter().all(|it| it.redirection.is_some())
+            {
+                redirections += 1;
+            } else if !backoff.pause() {
                 break;
             }
-            std::thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(2 * pause);
+            self.refresh();
         }
-        let outcome = |(request, reply): (&Request, RedisResult<Value>)| {
-            let value = reply.map_err(|error| failure(request.key, error))?;
-            from_redis_value(value).map_err(|error| Error::refused(request.key, error))
+        let finish = |Progress { request, outcome, .. }| match outcome {
+            Ok(value) => {
+                from_redis_value(value).map_err(|error| Error::refused(request.key, error))
+            }
+            Err(Failure::Redis(error)) => Err(failure(request.key, error)),
+            Err(Failure::Unreplicated { node, confirmed, replicas }) => {
+                Err(Error::Unreplicated { node, confirmed, replicas })
+            }
         };
-        requests.iter().zip(replies).map(outcome).collect()
+        all.into_iter().map(finish).collect()
     }
 
-    /// Sends each pending request once, to its primary.
-    fn pipeline(
+    /// Sends each request once, to its primary or to where it was redirected.
+    fn try_once(&mut self, pending: &mut [&mut Progress], confirm: Confirm) {
+        let mut by_node: BTreeMap<Node, Vec<&mut Progress>> = BTreeMap::new();
+        for it in pending {
+            let redirected = it.redirection.as_ref().map(|redirection| &redirection.node);
+            match redirected.or_else(|| self.topology.primary_of(it.request.key)) {
+                Some(node) => by_node.entry(node.clone()).or_default().push(it),
+                None => {
+                    let error = RedisError::from(io::Error::other("no node serves its slot"));
+                    it.outcome = Err(error.into());
+                }
+            }
+        }
+        let sent =
+            Vec::from_iter(by_node.iter().map(|(node, share)| self.send(node, share, confirm)));
+        for ((node, share), (exchange, mut connection)) in by_node.into_iter().zip(sent) {
+            for (it, outcome) in share.into_iter().zip(exchange.receive(&mut connection)) {
+                it.redirection = match &outcome {
+                    Err(Failure::Redis(error)) => Redirection::of(error, &node),
+                    _ => None,
+                };
+                it.outcome = outcome;
+            }
+            self.connections.extend(connection.map(|connection| (node, connection)));
+        }
+    }
+
+    fn send<'a>(
         &mut self,
-        requests: &[Request],
-        pending: &[usize],
-        replies: &mut [RedisResult<Value>],
-    ) {
-        let mut by_node: BTreeMap<&Node, Vec<usize>> = BTreeMap::new();
-        for &index in pending {
-            match self.topology.primary_of(requests[index].key) {
-                Some(node) => by_node.entry(node).or_default().push(index),
-                None => replies[index] = Err(io::Error::other("no node serves its slot").into()),
-            }
-        }
-        let mut written = Vec::new();
-        for (node, indexes) in by_node {
-            let packed: Vec<_> = indexes.iter().map(|&index| &requests[index].packed[..]).collect();
-            let connection =
-                self.connections.remove(node).map_or_else(|| open(&self.address, node), Ok);
-            let sent = connection.and_then(|mut connection| {
-                connection.send_packed_command(&packed.concat()).map(|()| connection)
-            });
-            written.push((node, indexes, sent));
-        }
-        for (node, indexes, mut connection) in written {
-            for index in indexes {
-                let live = connection.as_mut().map_err(|error| error.clone());
-                replies[index] = live
-                    .and_then(|live| requests[index].read_reply(live))
-                    .unwrap_or_else(|error| {
-                        // Late replies would be taken for those of other requests.
-                        connection = Err(error.clone());
-                        Err(error)
-                    });
-            }
-            self.connections.extend(connection.map(|connection| (node.clone(), connection)));
-        }
+        node: &Node,
+        share: &[&mut Progress<'a>],
+        confirm: Confirm,
+    ) -> (Exchange<'a>, RedisResult<Connection>) {
+        let tries = share.iter().map(|it| Try {
+            request: it.request,
+            is_asking: it.redirection.as_ref().is_some_and(|redirection| redirection.is_ask),
+        });
+        let replicas = match confirm {
+            Confirm::Primary => Ok(0),
+            Confirm::ReplicasIfSoon => self.count_replicas(node).or(Ok(0)),
+            Confirm::Replicas => self.count_replicas(node),
+        };
+        let exchange = Exchange {
+            node: name_of(node),
+            tries: tries.collect(),
+            replicas: replicas.clone().unwrap_or(0),
+            needs_replicas: confirm == Confirm::Replicas,
+        };
+        let wait = self.address.patience().clamp(SHORTEST_REPLICA_WAIT, LONGEST_REPLICA_WAIT);
+        let connection = replicas.and_then(|_| {
+            let mut connection = self.take_connection(node)?;
+            exchange.send(&mut connection, wait).map(|()| connection)
+        });
+        (exchange, connection)
     }
 
-    fn follow_redirections(&mut self, request: &Request) -> RedisResult<Value> {
-        let mut client = match self.cluster_client.take() {
-            Some(client) => client,
-            None => {
-                let nodes = self.topology.nodes().map(|node| self.address.for_node(node.clone()));
-                let builder = ClusterClient::builder(nodes).retries(MOST_REDIRECTIONS);
-                let builder = builder.connection_timeout(CONNECT_TIMEOUT).max_retry_wait(100);
-                builder
-                    .min_retry_wait(10)
-                    .response_timeout(REPLY_TIMEOUT)
-                    .build()?
-                    .get_connection()?
-            }
+    fn count_replicas(&mut self, node: &Node) -> RedisResult<usize> {
+        if let Some(&count) = self.replica_counts.get(node) {
+            return Ok(count);
+        }
+        let listed = self.topology.listed_replicas(node);
+        let count = match listed {
+            Some(_) => self.ask(node, |connection| replicas::count(connection, listed))?,
+            None => replicas::count(&mut open(&self.address, node)?, listed)?,
         };
-        let replies = client.req_packed_commands(&request.packed, request.commands + 1, 1);
-        // An aborted transaction's first error is the cause. After any, we start with a new client.
-        let mut replies = replies.map_err(|error| match error.clone().into_server_errors() {
-            Some(causes) => causes.first().map_or(error, |(_, cause)| cause.clone().into()),
-            None => error,
-        })?;
-        self.cluster_client = Some(client);
-        Ok(replies.pop().unwrap_or(Value::Nil))
+        self.replica_counts.insert(node.clone(), count);
+        Ok(count)
+    }
+
+    /// Pauses between tries, for as long as the address's patience.
+    pub fn backoff(&self) -> Backoff {
+        Backoff { start: Instant::now(), patience: self.address.patience(), next: FIRST_PAUSE }
+    }
+
+    /// A primary that lacks one of `commands`, and that command. One that is out of reach is passed
+    /// over. The commands are sent bare, which any server that has them refuses for their arity.
+    pub fn find_missing(&mut self, commands: &[&'static str]) -> Option<(Node, &'static str)> {
+        let mut trial = pipe();
+        trial.ignore_errors();
+        commands.iter().for_each(|name| _ = trial.cmd(name));
+        let is_unknown = |reply: Value| {
+            let error = reply.extract_error().err();
+            error.is_some_and(|it| it.detail().is_some_and(|it| it.starts_with("unknown command")))
+        };
+        self.topology.primaries().into_iter().find_map(|node| {
+            let replies: Vec<Value> = self.ask(&node, |connection| trial.query(connection)).ok()?;
+            Some((node, commands[replies.into_iter().position(is_unknown)?]))
+        })
     }
 
     /// Learns the slots' owners afresh from any node that answers. If none does, the old view stays.
     pub fn refresh(&mut self) {
+        self.replica_counts.clear();
+        self.refreshed_at = Instant::now();
         let mut nodes: Vec<_> = self.known.iter().cloned().collect();
         // One node's view may lag, so no node is always the one asked. Those in use go first.
         fastrand::shuffle(&mut nodes);
@@ -196,26 +230,38 @@ impl Servers {
         }
     }
 
-    /// Gives replicas a few seconds to catch up with our writes. This narrows what a failover can
-    /// lose, but a replica that is down must not stop a build, so failures are ignored.
-    pub fn wait_for_replicas(&mut self) {
-        for (node, replicas) in self.topology.primaries() {
-            let mut wait = cmd("WAIT");
-            wait.arg(replicas).arg(REPLICA_WAIT_MS);
-            let _caught_up = self.ask(&node, |connection| wait.exec(connection));
-        }
-    }
-
     fn ask<T>(
         &mut self,
         node: &Node,
         question: impl FnOnce(&mut Connection) -> RedisResult<T>,
     ) -> RedisResult<T> {
-        let mut connection =
-            self.connections.remove(node).map_or_else(|| open(&self.address, node), Ok)?;
+        let mut connection = self.take_connection(node)?;
         let answer = question(&mut connection)?;
         self.connections.insert(node.clone(), connection);
         Ok(answer)
+    }
+
+    fn take_connection(&mut self, node: &Node) -> RedisResult<Connection> {
+        self.connections.remove(node).map_or_else(|| open(&self.address, node), Ok)
+    }
+}
+
+/// Pauses that grow longer, until the patience runs out.
+pub(crate) struct Backoff {
+    start: Instant,
+    patience: Duration,
+    next: Duration,
+}
+
+impl Backoff {
+    /// False, with no pause, if it is time to give up.
+    pub fn pause(&mut self) -> bool {
+        if self.start.elapsed() + self.next > self.patience {
+            return false;
+        }
+        std::thread::sleep(self.next);
+        self.next = LONGEST_PAUSE.min(2 * self.next);
+        true
     }
 }
 
@@ -234,8 +280,8 @@ fn open(address: &Address, node: &Node) -> RedisResult<Connection> {
 /// Whether the fault is of the kind that resharding, a failover or a restart brings, and then ends.
 fn may_pass(error: &RedisError) -> bool {
     match error.kind() {
-        ErrorKind::AuthenticationFailed => false,
-        ErrorKind::Io | ErrorKind::Client => true,
+        ErrorKind::AuthenticationFailed | ErrorKind::Parse => false,
+        ErrorKind::Io => true,
         _ => !matches!(error.retry_method(), RetryMethod::NoRetry),
     }
 }

@@ -1,15 +1,18 @@
 //! Asking and adding to shards, in a way that shows when one has been lost.
 //!
 //! `BF.MEXISTS` calls everything absent from a key that is missing, or that holds something else,
-//! and `BF.MADD` would quietly make a new filter there. So each request is a transaction that also
-//! asks whether the key exists, how many items it has and whether its sentinels are among them, and
-//! a write never creates a key.
+//! and `BF.MADD` would quietly make a new filter there. So each request also asks whether the key
+//! exists, how many items it has and whether its sentinels are among them, and a write never creates
+//! a key. A check asks for the sentinels in the same command as the items, so both answers come
+//! from one filter.
 
 use redis::{Cmd, cmd};
 
 use crate::Error;
+use crate::exchange::Request;
 use crate::layout::Shard;
-use crate::servers::{Request, Servers};
+use crate::replicas::Confirm;
+use crate::servers::Servers;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Verb {
@@ -74,14 +77,17 @@ pub(crate) fn send(
     servers: &mut Servers,
     verb: Verb,
     batches: &[Batch],
+    confirm: Confirm,
 ) -> Result<Vec<Vec<bool>>, Error> {
     let requests: Vec<_> = batches.iter().map(|batch| batch.request(verb)).collect();
     let join = |(exists, items, sentinels, added): (bool, u64, Vec<bool>, Vec<bool>)| {
         (exists, items, [sentinels, added].concat())
     };
     let replies = match verb {
-        Verb::Check => servers.run(&requests),
-        Verb::Add => servers.run(&requests).into_iter().map(|reply| reply.map(join)).collect(),
+        Verb::Check => servers.run(&requests, confirm),
+        Verb::Add => {
+            servers.run(&requests, confirm).into_iter().map(|reply| reply.map(join)).collect()
+        }
     };
     batches.iter().zip(replies).map(|(batch, reply)| batch.verify(reply)).collect()
 }

@@ -1,8 +1,9 @@
 //! Which primary serves which slots, as one node reports it.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
-use redis::{Connection, RedisResult, Value, cmd, from_redis_value_ref};
+use redis::{Connection, RedisError, RedisResult, Value, cmd, from_redis_value_ref};
 use skipstone_shard::{SLOT_COUNT, slot};
 
 /// A host and a port.
@@ -11,6 +12,7 @@ pub(crate) type Node = (String, u16);
 pub(crate) struct Topology {
     /// In order of slot. A single server is taken to own them all.
     ranges: Vec<SlotRange>,
+    is_cluster: bool,
 }
 
 struct SlotRange {
@@ -22,10 +24,12 @@ struct SlotRange {
 impl Topology {
     /// Asks `node`, over `connection`.
     pub fn read(connection: &mut Connection, node: &Node) -> RedisResult<Self> {
-        let info: String = cmd("INFO").arg("cluster").query(connection)?;
-        if !info.contains("cluster_enabled:1") {
+        // Unlike `INFO`, this is open to every user.
+        let greeting: HashMap<String, Value> = cmd("HELLO").arg(2).query(connection)?;
+        let mode = greeting.get("mode").map(from_redis_value_ref::<String>).transpose()?;
+        if mode.as_deref() != Some("cluster") {
             let all = SlotRange { slots: 0..=(SLOT_COUNT - 1) as u16, nodes: vec![node.clone()] };
-            return Ok(Self { ranges: vec![all] });
+            return Ok(Self { ranges: vec![all], is_cluster: false });
         }
         let mut ranges = Vec::new();
         for row in cmd("CLUSTER").arg("SLOTS").query::<Vec<Vec<Value>>>(connection)? {
@@ -36,7 +40,7 @@ impl Topology {
         }
         ranges.retain(|range| !range.nodes.is_empty());
         ranges.sort_by_key(|range| *range.slots.start());
-        Ok(Self { ranges })
+        Ok(Self { ranges, is_cluster: true })
     }
 
     /// The primary for `key`, if its slot has one.
@@ -46,21 +50,37 @@ impl Topology {
         range.slots.contains(&slot).then(|| &range.nodes[0])
     }
 
-    /// Each primary, with its number of replicas.
-    pub fn primaries(&self) -> Vec<(Node, usize)> {
-        let mut primaries: Vec<_> = self
-            .ranges
-            .iter()
-            .map(|range| (range.nodes[0].clone(), range.nodes.len() - 1))
-            .collect();
-        primaries.sort();
-        primaries.dedup();
-        primaries
+    pub fn primaries(&self) -> BTreeSet<Node> {
+        self.ranges.iter().map(|range| range.nodes[0].clone()).collect()
+    }
+
+    /// How many replicas the cluster lists for a primary. It lists none that it knows to be down,
+    /// and says nothing of a single server or of a primary with no slots.
+    pub fn listed_replicas(&self, primary: &Node) -> Option<usize> {
+        let range = self.ranges.iter().find(|range| range.nodes[0] == *primary)?;
+        self.is_cluster.then(|| range.nodes.len() - 1)
     }
 
     /// Primaries and replicas, some more than once.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.ranges.iter().flat_map(|range| &range.nodes)
+    }
+}
+
+/// A node's word that another has a key.
+pub(crate) struct Redirection {
+    pub node: Node,
+    /// Whether it is an `ASK`: the key has moved, but its slot has not yet.
+    pub is_ask: bool,
+}
+
+impl Redirection {
+    /// The redirection in an error from `asked`, if it is one.
+    pub fn of(error: &RedisError, asked: &Node) -> Option<Self> {
+        let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
+        let host = if host.is_empty() { &asked.0 } else { host.trim_matches(['[', ']']) };
+        let node = (host.to_owned(), port.parse().ok()?);
+        Some(Self { node, is_ask: error.code() == Some("ASK") })
     }
 }
 

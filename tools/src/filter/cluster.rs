@@ -17,6 +17,8 @@ use crate::strings::Strings;
 
 /// How much of the keys goes to a cluster at once.
 const BATCH_BYTES: usize = 256 << 10;
+/// How often an `add` starts again because the filter was built again under it.
+const MOST_PASSES: usize = 8;
 
 pub(super) struct OnCluster(Address);
 
@@ -88,25 +90,39 @@ impl Place for OnCluster {
             format = Some(found);
         }
 
-        let (progress, mut sent) = (Progress::items("adding", Some(rows)), 0);
-        let mut batch = Strings::default();
-        spool.visit(0, 1, |key| {
-            batch.push(key);
-            sent += 1;
-            if batch.total_bytes() >= BATCH_BYTES || sent == rows {
-                filter.insert_many(&batch.iter().collect::<Vec<_>>())?;
-                ensure_same_keys(format, &filter)?;
-                batch.clear();
-                progress.set(sent);
+        for _ in 0..MOST_PASSES {
+            let generation = filter.generation().to_owned();
+            ensure_same_keys(format, &filter)?;
+            add_all(&mut filter, &mut spool, format)?;
+            let report = filter.report()?;
+            // A build that came between two batches has discarded the earlier ones.
+            if filter.generation() == generation {
+                return Ok(Some((rows, report)));
             }
-            anyhow::Ok(())
-        })?;
-        Ok(Some((rows, filter.report()?)))
+        }
+        bail!(skipstone_cluster::Error::Superseded(self.0.name().to_owned()))
     }
 
     fn remove(&self) -> Result<()> {
         Ok(ClusterFilter::remove(&self.0)?)
     }
+}
+
+fn add_all(filter: &mut ClusterFilter, spool: &mut Spool, format: Option<KeyFormat>) -> Result<()> {
+    let rows = spool.items();
+    let (progress, mut sent) = (Progress::items("adding", Some(rows)), 0);
+    let mut batch = Strings::default();
+    spool.visit(0, 1, |key| {
+        batch.push(key);
+        sent += 1;
+        if batch.total_bytes() >= BATCH_BYTES || sent == rows {
+            filter.insert_many(&batch.iter().collect::<Vec<_>>())?;
+            ensure_same_keys(format, filter)?;
+            batch.clear();
+            progress.set(sent);
+        }
+        Ok(())
+    })
 }
 
 /// A filter that the library built has no format of ours, but its layout may still say hex.
