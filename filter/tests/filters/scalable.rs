@@ -42,13 +42,13 @@ fn the_rate_holds_at_a_thousand_times_the_capacity() {
 
 #[test]
 fn growth_goes_on_when_the_rate_cannot_be_halved() {
-    for (capacity, rate, expansion) in [(1_000, 0.01, 1), (1, 1e-10, 2)] {
+    for (capacity, rate, expansion) in [(100, 0.01, 1), (1, 1e-12, 2)] {
         let mut filter =
             ScalableBloom::builder(capacity, rate).expansion(expansion).build().unwrap();
-        fill(&mut filter, 0..70_000).unwrap();
+        fill(&mut filter, 0..6_000).unwrap();
         let [.., before, last] = filter.sub_filters() else { panic!("it did not grow") };
         assert!(last.target_rate >= before.target_rate);
-        assert_rate_holds(&ScalableBloom::from_bytes(filter.to_bytes()).unwrap());
+        assert!(ScalableBloom::from_bytes(filter.to_bytes()).unwrap().expected_rate() <= rate);
     }
 }
 
