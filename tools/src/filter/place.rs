@@ -16,7 +16,7 @@ pub(super) const PASSWORD_VARIABLE: &str = "SKIPSTONE_PASSWORD";
 pub(crate) struct PlaceArgs {
     /// A file, or redis[s]://[USER@]HOST:PORT/NAME with any password in SKIPSTONE_PASSWORD
     filter: PathBuf,
-    /// How long to keep trying a cluster's shard that is out of reach [default: 30]
+    /// How long to wait for a cluster's shard, its replicas or a build [default: 30]
     #[arg(long, value_name = "SECONDS")]
     patience: Option<u64>,
 }
