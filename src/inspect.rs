@@ -5,6 +5,7 @@
 
 mod log;
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::engine::follow::{beside_writer, replay_logs};
 use crate::error::{Error, IoContext, Result};
 use crate::fs::directory::{Directory, LOG, TABLE};
 use crate::fs::table_files::{Access, TableFiles};
-use crate::fs::{FileSystem, RealFs};
+use crate::fs::{FileSystem, RealFs, is_url};
 use crate::manifest::{KeyspaceEntry, Manifest, StoredManifest, TableEntry};
 pub use crate::metrics::PostedMetrics;
 use crate::metrics::post;
@@ -148,6 +149,12 @@ pub(crate) fn verify_with(path: &Path, access: Access) -> Result<Verification> {
                 found.tables += 1;
                 found.entries += table.properties().entries;
                 found.bytes += table.file_bytes();
+            }
+            // A request that fails says nothing of the table.
+            Err(error)
+                if is_url(path) && error.io_kind().is_some_and(|it| it != ErrorKind::NotFound) =>
+            {
+                return Err(error);
             }
             Err(error) => found.problems.push(error),
         }

@@ -116,10 +116,22 @@ def test_an_add_during_a_build_goes_into_the_new_filter(server: Server, tmp_path
 def test_a_build_renews_its_lease_and_a_killed_one_does_not(server: Server) -> None:
     skipstone("build", server.url("seen"), "--capacity=1000")
     with slow_build(server) as builder:
-        server("DEL", LEASES)
-        wait_until(lambda: server("EXISTS", LEASES), "the lease is renewed")
+        server("PERSIST", LEASES)
+        wait_until(lambda: server("PTTL", LEASES) > 0, "the lease is renewed")
         builder.kill()
     assert 0 < server("PTTL", LEASES) <= 10_000
+
+
+def test_a_build_that_loses_its_lease_while_reading_discards_no_add(server: Server) -> None:
+    url = server.url("seen")
+    skipstone("build", url, "--capacity=1000")
+    with slow_build(server) as builder:
+        server("DEL", LEASES)
+        skipstone("add", url, keys=["added"])
+        server("CONFIG RESETSTAT")
+        wait_until(lambda: "cmdstat_eval" in server.client.info("commandstats"), "it tries to renew")
+        assert b"lost its lease" in builder.communicate(timeout=120)[1]
+    assert_has(url, ["added"])
 
 
 def test_an_add_cancels_a_build_whose_lease_has_run_out(server: Server) -> None:
@@ -128,9 +140,8 @@ def test_an_add_cancels_a_build_whose_lease_has_run_out(server: Server) -> None:
     before = set(server("KEYS", "*"))
 
     def add_before_the_switch(words: Command, ask: Callable[[Command], bytes]) -> bytes:
-        if words[0] == b"EVAL" and words[3] == LEASES.encode():
-            return b"$-1\r\n"
         if words[0] == b"EVAL" and b"'HSET', KEYS[1], 'current'" in words[1]:
+            server("DEL", LEASES)
             skipstone("add", url, keys=["added"])
         return ask(words)
 

@@ -123,6 +123,11 @@ def test_the_size_limit_refuses_before_allocating(server: Server) -> None:
     assert not server("EXISTS", "vast") and server.info("used_memory_peak") < 50e6
 
 
+def test_a_bad_size_limit_stops_the_server_from_starting(tmp_path: Path) -> None:
+    with pytest.raises(AssertionError, match="max-filter-bytes"):
+        Server(tmp_path, "--skipstone.max-filter-bytes", "banana").start()
+
+
 def test_the_size_limit_holds_for_restore(server: Server, tmp_path: Path) -> None:
     server("BF.RESERVE", "large", 0.01, 60_000_000)
     server("BF.ADD", "small", "x")

@@ -137,7 +137,7 @@ def test_opening_is_two_requests_and_a_miss_is_none(machine: Machine) -> None:
 
 def test_a_check_of_mostly_absent_keys_keeps_64_requests_in_flight(machine: Machine) -> None:
     """The proxy answers none of them until that many wait, and notes whether more did."""
-    all_there, waiting = threading.Event(), []
+    all_there, waiting, were_answered = threading.Event(), [], []
 
     def hold(request: Request) -> None:
         if len(machine.proxy.requests) > 2 and not all_there.is_set():
@@ -145,13 +145,13 @@ def test_a_check_of_mostly_absent_keys_keeps_64_requests_in_flight(machine: Mach
             if len(waiting) == 64:
                 time.sleep(0.2)
                 all_there.set()
-            assert all_there.wait(20)
+            were_answered.append(all_there.wait(20))
 
     machine.proxy.fault = hold
     keys = (f"{number}x" if number % 1000 else number for number in range(0, KEYS, 5))
     (machine.folder / "asked").write_text("".join(f"{key}\n" for key in keys))
     assert machine.output(f"skipstone check {LIST} asked --count") == "100"
-    assert len(waiting) == 64
+    assert were_answered == [True] * 64
 
 
 @pytest.mark.parametrize("fault", ["busy", "silent", "cut", "short"])
@@ -177,6 +177,11 @@ def test_a_batch_gives_up_on_a_dead_server_at_once(machine: Machine) -> None:
     assert "503 Service Unavailable (SlowDown)" in message
     # Without that, each of the 400 blocks would be tried six times.
     assert len(machine.proxy.requests) < 1200
+
+
+def test_a_failing_server_is_not_called_damage(machine: Machine) -> None:
+    machine.proxy.fault = faulty("short", float("inf"), lambda it: it.is_for_a_table("GET"))
+    assert "cannot read" in machine.error(f"skipstone verify {LIST}")
 
 
 def test_bytes_that_change_on_the_way_are_damage(machine: Machine) -> None:
@@ -249,6 +254,7 @@ def test_credentials_are_needed_and_never_printed(machine: Machine) -> None:
     none["AWS_METADATA_ENDPOINT"] = f"http://{s3.HOST}:{machine.proxy.server_port}"
     assert "there are no credentials" in machine.error(get, **none)
     assert "there are no credentials" in machine.error(get, **none, AWS_SKIP_SIGNATURE="false")
+    assert "there are no credentials" in machine.error(get, AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="", AWS_METADATA_ENDPOINT=none["AWS_METADATA_ENDPOINT"])
     assert "AWS_SECRET_ACCESS_KEY" in machine.error("skipstone get s3://id:hush@lists/list 7")
     assert "line break" in machine.error(get, AWS_SESSION_TOKEN="hush\n")
     assert not machine.proxy.requests
@@ -268,6 +274,7 @@ def test_mistakes_are_named_and_make_no_folder(machine: Machine) -> None:
         (f"get s3://{s3.BUCKET}/nothing 7", "there is no store at s3://lists/nothing"),
         ("get s3://no-such-bucket/list 7", "NoSuchBucket"),
         ("get gs://lists/list 7", "s3://BUCKET/PATH"),
+        (f"backup {LIST} s3:/lists/one", "needs a local folder"),
         (f"put {LIST} key value", "needs a local folder"),
         (f"delete {LIST} 7", "read-only"),
         (f"compact {LIST}", "read-only"),

@@ -39,7 +39,8 @@ def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """Where all the examples have run, in order."""
     folder = tmp_path_factory.mktemp("examples")
     write_inputs(folder)
-    pages = (ROOT / "docs/python.md").read_text() + (ROOT / "python/README.md").read_text()
+    names = ["docs/python.md", "python/README.md", "README.md"]
+    pages = "".join((ROOT / name).read_text() for name in names)
     examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     assert len(examples) >= 10
     for number, example in enumerate(examples):

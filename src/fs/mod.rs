@@ -125,11 +125,13 @@ pub trait FileSystem: Send + Sync + 'static {
     }
 }
 
-/// Whether `path` starts with a scheme, as `s3://bucket` does.
+/// Whether `path` starts with a scheme, as `s3://bucket` does. So does `s3:/bucket`, which is what
+/// tidying that as a path leaves of it.
 pub fn is_url(path: &Path) -> bool {
-    let scheme = path.to_str().and_then(|path| path.split_once("://")).map_or("", |parts| parts.0);
+    let (scheme, rest) = path.to_str().and_then(|path| path.split_once(":/")).unwrap_or_default();
     // One letter is a drive on Windows.
-    scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric())
+    let is_scheme = scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric());
+    is_scheme && (rest.starts_with('/') || scheme.eq_ignore_ascii_case("s3"))
 }
 
 /// The answer to [`FileSystem::identify`].

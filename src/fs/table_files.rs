@@ -193,6 +193,7 @@ impl Source for TableSource {
 
     fn note_damage(&self, offset: u64, what: &str) {
         self.file.damage.get_or_init(|| Error::damaged(&self.file.path(), offset, what));
+        self.own.iter().for_each(|source| source.note_damage(offset, what));
     }
 
     fn will_need(&self, range: Range<u64>) {

@@ -20,6 +20,8 @@ use crate::skip::candidates::Candidate;
 const WARM_GROUP_KEYS: usize = 64;
 /// Enough keys to keep a disk or a network busy.
 const COLD_GROUP_KEYS: usize = 1024;
+/// So little that a cache still has the first of these blocks when the last has come.
+const ANNOUNCED_BYTES: u64 = 16 << 20;
 
 /// The keys that are being looked up together.
 struct Group<'a> {
@@ -81,7 +83,16 @@ impl Reader<'_> {
             while !group.pending.is_empty() {
                 blocks += group.pending.len();
                 group.find_blocks()?;
-                group.read_blocks(&mut found)?;
+                let mut done = 0;
+                while done < group.pending.len() {
+                    let end = if group.is_cold {
+                        group.announce_blocks(done)
+                    } else {
+                        group.pending.len()
+                    };
+                    group.read_blocks(done..end, &mut found)?;
+                    done = end;
+                }
                 group.ask_filters()?;
             }
             self.view.disk.count_blocks(blocks);
@@ -228,19 +239,40 @@ impl<'a> Group<'a> {
         for each in &mut *pending {
             each.block = table(each).find_block(each.leaf, each.key)?;
         }
-        if *is_cold {
-            announce_blocks(pending.iter().map(|each| (table(each), each.block)).collect());
-        }
-        pending.iter().for_each(|each| table(each).prefetch_header(each.block));
-        pending.iter().for_each(|each| table(each).prefetch_entry(each.block, each.hash));
         Ok(())
     }
 
-    /// Looks for each key in its block. A key that gets no answer there keeps its later candidates.
+    /// Starts reading the blocks of the keys from `first` on, with one request for each table. It stops
+    /// at [`ANNOUNCED_BYTES`], and returns how far it came.
+    #[inline(never)]
+    fn announce_blocks(&self, first: usize) -> usize {
+        let (mut blocks, mut bytes) = (Vec::<(&Table, BlockRef)>::new(), 0);
+        for each in &self.pending[first..] {
+            blocks.push((self.candidates[each.candidates.start].0.table(), each.block));
+            bytes += each.block.end.saturating_sub(each.block.start);
+            if bytes >= ANNOUNCED_BYTES {
+                break;
+            }
+        }
+        blocks.sort_unstable_by_key(|(table, block)| (table.id(), block.start));
+        for same_table in blocks.chunk_by(|a, b| a.0.id() == b.0.id()) {
+            same_table[0].0.will_need_blocks(same_table.iter().map(|&(_, block)| block));
+        }
+        first + blocks.len()
+    }
+
+    /// Looks for each of `keys` in its block. One that gets no answer there keeps its later candidates.
     #[inline]
-    fn read_blocks(&mut self, found: &mut impl FnMut(usize, Hit)) -> Result<()> {
-        let reader = self.reader;
-        for each in &mut self.pending {
+    fn read_blocks(
+        &mut self,
+        keys: Range<usize>,
+        found: &mut impl FnMut(usize, Hit),
+    ) -> Result<()> {
+        let (reader, pending) = (self.reader, &mut self.pending[keys]);
+        let table = |each: &Pending| self.candidates[each.candidates.start].0.table();
+        pending.iter().for_each(|each| table(each).prefetch_header(each.block));
+        pending.iter().for_each(|each| table(each).prefetch_entry(each.block, each.hash));
+        for each in pending {
             let candidate = self.candidates[each.candidates.start].0;
             let resolve = |entry: Entry| {
                 reader.resolve(each.key, candidate.version_at(entry, reader.seq), |hit| {
@@ -262,14 +294,5 @@ impl<'a> Group<'a> {
             };
         }
         Ok(())
-    }
-}
-
-/// Starts reading `blocks` from the disk, with one request for each table.
-#[inline(never)]
-fn announce_blocks(mut blocks: Vec<(&Table, BlockRef)>) {
-    blocks.sort_unstable_by_key(|(table, block)| (table.id(), block.start));
-    for same_table in blocks.chunk_by(|a, b| a.0.id() == b.0.id()) {
-        same_table[0].0.will_need_blocks(same_table.iter().map(|&(_, block)| block));
     }
 }

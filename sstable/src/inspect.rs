@@ -69,6 +69,7 @@ impl Table {
     /// of them, and that each passes every filter.
     pub fn verify(&self) -> Result<()> {
         self.will_need_residents();
+        footer::read_directory(&self.file, footer::read_footer(&self.file)?)?;
         for listing in &self.listings {
             listing.section.load(&self.file)?;
         }

@@ -103,6 +103,7 @@ impl ClusterBuilder {
         layout: &mut Layout,
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Report, Error> {
+        self.catalog.check_lease(&layout.generation)?;
         // Abandoned builds go first, so that the cluster never holds more than two generations.
         self.catalog.collect_garbage()?;
         let shards = layout.shards.len();

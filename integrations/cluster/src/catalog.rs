@@ -109,6 +109,12 @@ impl Catalog {
         self.leases.take(&mut self.servers, address, generation)
     }
 
+    /// Fails if the build's lease has ever run out, since adds may then have gone to the old generation.
+    pub fn check_lease(&mut self, generation: &str) -> Result<(), Error> {
+        let is_held = self.leases.is_held(&mut self.servers, generation)?;
+        if is_held { Ok(()) } else { Err(Error::LeaseLost(self.name.clone())) }
+    }
+
     /// Lists a new build, in place of any other.
     pub fn begin(&mut self, layout: &Layout) -> Result<(), Error> {
         self.verify()?;

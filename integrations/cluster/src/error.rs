@@ -61,6 +61,11 @@ pub enum Error {
         "{0} is being built again, which will discard what is added now; add once that is done"
     )]
     Rebuilding(String),
+    /// A build stalled or was cut off while it read its input, so adds did not wait for it.
+    #[error(
+        "the build of {0} lost its lease, and could have discarded keys that were added since; build it again"
+    )]
+    LeaseLost(String),
     /// A shard has gone, or has lost items. The filter must be built again.
     #[error("shard {key} {fault}; build the filter again")]
     ShardLost {

@@ -3,6 +3,8 @@
 //! From its first item to its end, a build keeps its generation listed in a hash that expires
 //! unless it is renewed. While that hash exists, adds wait. A lease that runs out proves nothing,
 //! since the build may only be slow, so a writer then [cancels](crate::catalog::Catalog::cancel) it.
+//! A build that is still reading its input is not listed and cannot be cancelled. So a lease that has
+//! gone is never renewed, and a build gives up if it lacks its own once it is listed.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -18,9 +20,9 @@ use crate::{Address, Error};
 const LEASE_MS: u64 = 10_000;
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 
-/// Once a script has written, it may add to a server at `maxmemory`. Hence the first line.
-const RENEW: &str = "
-    redis.call('HDEL', KEYS[1], ARGV[1])
+/// Once a script has written, it may add to a server at `maxmemory`. Hence the `HDEL`.
+const HOLD: &str = "
+    if redis.call('HDEL', KEYS[1], ARGV[1]) == 0 and ARGV[3] == 'renew' then return end
     redis.call('HSET', KEYS[1], ARGV[1], '')
     redis.call('PEXPIRE', KEYS[1], ARGV[2])";
 
@@ -50,13 +52,13 @@ impl Leases {
     ) -> Result<Lease, Error> {
         // The thread tries again in any case, and must not hold up the end of a build.
         let mut own_servers = Servers::connect(&address.clone().with_patience(RENEW_EVERY))?;
-        self.renew(servers, generation)?;
+        self.hold(servers, generation, "take")?;
         let (leases, generation) = (self.clone(), generation.to_owned());
         let (stop, stopped) = mpsc::channel();
         let renewer = thread::spawn(move || {
             // Failures are ignored: at worst the build is cancelled, or writers wait a little longer.
             while stopped.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
-                let _renewed = leases.renew(&mut own_servers, &generation);
+                let _renewed = leases.hold(&mut own_servers, &generation, "renew");
             }
             let _released = leases.release(&mut own_servers, &generation);
         });
@@ -73,8 +75,13 @@ impl Leases {
         servers.run_one(request, Confirm::Primary)
     }
 
-    fn renew(&self, servers: &mut Servers, generation: &str) -> Result<(), Error> {
-        let arguments = (RENEW, 1, &self.key, generation, LEASE_MS);
+    pub fn is_held(&self, servers: &mut Servers, generation: &str) -> Result<bool, Error> {
+        let request = Request::new(&self.key, &[cmd("HEXISTS").arg((&self.key, generation))]);
+        servers.run_one(request, Confirm::Primary).map(|(exists,)| exists)
+    }
+
+    fn hold(&self, servers: &mut Servers, generation: &str, how: &str) -> Result<(), Error> {
+        let arguments = (HOLD, 1, &self.key, generation, LEASE_MS, how);
         servers.run_one(Request::new(&self.key, &[cmd("EVAL").arg(arguments)]), Confirm::Primary)
     }
 }

@@ -76,7 +76,8 @@ impl Client {
             return Ok(connection.clone());
         }
         let fetcher = Arc::new(Fetcher {
-            store: (self.location.connect)().map_err(Failure::from)?,
+            store: (self.location.connect)()
+                .map_err(|error| io::Error::other(format!("check the AWS_ variables: {error}")))?,
             permits: Semaphore::new(self.requests_in_flight),
             failures: Mutex::default(),
         });

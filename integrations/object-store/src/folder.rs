@@ -139,9 +139,7 @@ impl FileSystem for Folder {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Source>> {
         Ok(match &*self.file(path)?.complete()? {
             Stored::Small(bytes) => Arc::new(bytes.clone()),
-            Stored::Table(object) => {
-                Arc::new(TableSource { client: self.client.clone(), object: object.clone() })
-            }
+            Stored::Table(object) => Arc::new(TableSource::new(&self.client, object.clone())),
             Stored::Uploading(_) => unreachable!("it is complete"),
         })
     }

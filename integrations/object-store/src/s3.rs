@@ -29,7 +29,7 @@ pub fn is_url(text: &str) -> bool {
 
 pub fn locate(url: &str) -> Result<Location> {
     let (bucket, prefix) = parse(url)?;
-    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(RETRIES);
+    let mut builder = from_variables().with_bucket_name(bucket).with_retry(RETRIES);
     check_credentials(&builder)?;
     let endpoint =
         [Key::S3Endpoint, Key::Endpoint].iter().find_map(|it| builder.get_config_value(it));
@@ -47,6 +47,16 @@ pub fn locate(url: &str) -> Result<Location> {
         Ok(Arc::new(builder.clone().build()?) as _)
     };
     Ok(Location { url, prefix, connect: Arc::new(connect) })
+}
+
+/// As [`AmazonS3Builder::from_env`], but a variable that is empty counts as unset. That would take an
+/// empty path to a container's credentials as a reason to ask for them.
+fn from_variables() -> AmazonS3Builder {
+    let settings = std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase();
+        Some((name.parse().ok()?, value.into_string().ok().filter(|value| !value.is_empty())?))
+    });
+    settings.fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value))
 }
 
 /// The errors don't repeat the address, which may have had a secret put in it.

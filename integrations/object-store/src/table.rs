@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use skipstone::fs::Source;
 
@@ -12,11 +13,18 @@ use crate::failure::Failure;
 use crate::pieces::{Need, join};
 
 pub struct TableSource {
-    pub client: Arc<Client>,
-    pub object: Arc<TableObject>,
+    client: Arc<Client>,
+    object: Arc<TableObject>,
+    /// The excerpts serve only the opening, which gives no hints. Whoever verifies the table gives one
+    /// first, and so reads the object's own bytes.
+    has_had_a_hint: AtomicBool,
 }
 
 impl TableSource {
+    pub fn new(client: &Arc<Client>, object: Arc<TableObject>) -> Self {
+        Self { client: client.clone(), object, has_had_a_hint: false.into() }
+    }
+
     fn explain(&self, failure: &Failure) -> io::Error {
         if failure.kind != ErrorKind::NotFound {
             return failure.clone().into();
@@ -37,7 +45,9 @@ impl Source for TableSource {
     fn read_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
         let is_wanted =
             |(at, bytes): &&(u64, Vec<u8>)| (*at, bytes.len()) == (offset, buffer.len());
-        if let Some((_, bytes)) = self.object.excerpts.iter().find(is_wanted) {
+        if !self.has_had_a_hint.load(Relaxed)
+            && let Some((_, bytes)) = self.object.excerpts.iter().find(is_wanted)
+        {
             buffer.copy_from_slice(bytes);
             return Ok(());
         }
@@ -51,6 +61,7 @@ impl Source for TableSource {
     }
 
     fn will_need(&self, range: Range<u64>) {
+        self.has_had_a_hint.store(true, Relaxed);
         let range = range.start..range.end.min(self.object.size);
         // If there is no connection, the read that follows will say so.
         let _ = self.client.cover(&self.object.name, range, Need::Hint);

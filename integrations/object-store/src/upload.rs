@@ -56,7 +56,7 @@ impl Upload {
         let mut writer = self.writer.take().ok_or_else(not_in_order)?;
         self.client.run(|_| async move { Ok(writer.shutdown().await?) })?;
         let object = TableObject { name: self.name.clone(), size: self.size, excerpts: Vec::new() };
-        let source = TableSource { client: self.client.clone(), object: object.clone().into() };
+        let source = TableSource::new(&self.client, object.clone().into());
         source.will_need(self.size.saturating_sub(TAIL_BYTES)..self.size);
         let recorder = Arc::new(Recorder { source, reads: Mutex::default() });
         // Damage is left for the store to name, when it verifies the table.

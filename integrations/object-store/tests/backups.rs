@@ -207,6 +207,52 @@ fn a_changed_byte_is_an_error_and_never_a_wrong_answer() {
 }
 
 #[test]
+fn verify_reads_a_footer_that_opening_does_not() {
+    let (scene, _) = Scene::with_list(300, KeyspaceOptions::default());
+    let path = scene.tables().remove(0);
+    let mut bytes = scene.read(&path);
+    *bytes.last_mut().unwrap() ^= 1;
+    scene.write(&path, bytes);
+    assert_same(&scene.db, &scene.remote().open().unwrap());
+    assert_eq!(scene.remote().builder().verify().unwrap().problems.len(), 1);
+}
+
+#[test]
+fn a_block_that_was_damaged_once_is_fetched_again() {
+    let (scene, _) = Scene::with_list(1, KeyspaceOptions::default());
+    let (path, list) =
+        (scene.tables().remove(0), scene.remote().open().unwrap().keyspace("list").unwrap());
+    let whole = scene.read(&path);
+    scene.write(&path, whole.iter().map(|byte| !byte).collect());
+    assert!(matches!(list.get(key(0)), Err(Error::Damaged { .. })));
+    scene.write(&path, whole);
+    assert!(list.contains_key(key(0)).unwrap());
+}
+
+#[test]
+fn a_batch_of_more_than_a_reader_keeps_is_fetched_once() {
+    let (scene, keys) = (Scene::new(), Vec::from_iter((0..400).map(key)));
+    scene
+        .db
+        .keyspace("list")
+        .unwrap()
+        .ingest(keys.iter().map(|key| (key, vec![1; 256 << 10])))
+        .unwrap();
+    let (stored, remote) = (scene.remote().backup(&scene.db).unwrap().bytes, scene.remote());
+    assert!(
+        !remote
+            .open()
+            .unwrap()
+            .keyspace("list")
+            .unwrap()
+            .multi_contains(&keys)
+            .unwrap()
+            .contains(&false)
+    );
+    assert!(remote.traffic().bytes < stored + stored / 100);
+}
+
+#[test]
 fn a_lost_table_fails_only_its_own_reads_and_the_next_backup_replaces_it() {
     let (scene, _) = Scene::with_list(1000, KeyspaceOptions::default().partitions(2));
     wait(scene.bucket.delete(&scene.tables()[0])).unwrap();

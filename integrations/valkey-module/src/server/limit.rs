@@ -1,10 +1,11 @@
 //! The setting `skipstone.max-filter-bytes`.
 
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use valkey_module::configuration::{ConfigurationFlags, register_i64_configuration};
-use valkey_module::{Context, raw};
+use valkey_module::{Context, Status, raw};
 
 const DEFAULT_BYTES: i64 = 256 << 20;
 const LEAST_BYTES: i64 = 1024;
@@ -23,7 +24,7 @@ pub(super) fn max_filter_bytes(is_replay: bool) -> usize {
 ///
 /// The server puts a module's name before its settings, and `bf` is also the name of other modules,
 /// whose settings differ. So this one is made in a context of its own, named `skipstone`.
-pub(super) fn register() {
+pub(super) fn register() -> Status {
     // SAFETY: a context for no client belongs to no module until it is named. The server keeps that
     // name for the setting, which does not refer to the context.
     unsafe {
@@ -41,7 +42,8 @@ pub(super) fn register() {
             None,
             None,
         );
-        api!(RedisModule_LoadConfigs)(ctx);
+        let loaded = api!(RedisModule_LoadConfigs)(ctx);
         api!(RedisModule_FreeThreadSafeContext)(ctx);
+        if loaded == Status::Ok as c_int { Status::Ok } else { Status::Err }
     }
 }

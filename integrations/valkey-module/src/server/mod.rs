@@ -73,6 +73,5 @@ fn start(context: &Context, arguments: &[ValkeyString]) -> Status {
         context.log_warning(cause);
         return Status::Err;
     }
-    limit::register();
-    Status::Ok
+    limit::register()
 }
