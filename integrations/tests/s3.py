@@ -1,4 +1,4 @@
-"""An S3 server of the tests' own on 127.0.0.1, and a proxy before it that delays and fails requests.
+"""An S3 server of the tests' own on 127.0.0.1, and a proxy that delays and fails requests.
 
 Run as a program, it starts the server, and runs its arguments with the variables that lead to it.
 """
@@ -94,7 +94,7 @@ def server() -> Iterator[int]:
         # It would take any `AWS_` keys in its environment for an account.
         with subprocess.Popen(command, cwd=folder, env={}, stdout=log, stderr=log) as process:
             try:
-                # Writing a file through its file interface makes a bucket, and shows that it is ready.
+                # Writing a file through the filer makes a bucket, and shows that it is ready.
                 steps = [
                     (ports["filer.port"], "PUT", f"/buckets/{it}/ready", 201)
                     for it in (BUCKET, PUBLIC_BUCKET)
@@ -126,8 +126,9 @@ class Proxy(ThreadingHTTPServer):
     """Passes requests on to the server, and notes them.
 
     `fault` is asked about each request, and may wait. It answers None, or what is to go wrong:
-    "busy" (503), "silent" (no answer), "cut" (the connection ends in the body), "short" (half a body,
-    with a length that agrees), "flip" (changed bits) or "lost" (the server does it, and 500 comes back).
+    "busy" (503), "silent" (no answer), "cut" (the connection ends in the body), "short" (half
+    a body, with a length that agrees), "flip" (changed bits) or "lost" (the server does it, and 500
+    comes back).
     """
 
     request_queue_size = 256

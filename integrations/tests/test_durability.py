@@ -129,7 +129,9 @@ def test_a_build_that_loses_its_lease_while_reading_discards_no_add(server: Serv
         server("DEL", LEASES)
         skipstone("add", url, keys=["added"])
         server("CONFIG RESETSTAT")
-        wait_until(lambda: "cmdstat_eval" in server.client.info("commandstats"), "it tries to renew")
+        wait_until(
+            lambda: "cmdstat_eval" in server.client.info("commandstats"), "it tries to renew"
+        )
         assert b"lost its lease" in builder.communicate(timeout=120)[1]
     assert_has(url, ["added"])
 

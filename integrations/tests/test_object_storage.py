@@ -1,4 +1,4 @@
-"""The `skipstone` program against a real S3 server, through a proxy that delays and fails requests."""
+"""The program against a real S3 server, through a proxy that delays and fails requests."""
 
 import json
 import re
@@ -254,7 +254,12 @@ def test_credentials_are_needed_and_never_printed(machine: Machine) -> None:
     none["AWS_METADATA_ENDPOINT"] = f"http://{s3.HOST}:{machine.proxy.server_port}"
     assert "there are no credentials" in machine.error(get, **none)
     assert "there are no credentials" in machine.error(get, **none, AWS_SKIP_SIGNATURE="false")
-    assert "there are no credentials" in machine.error(get, AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="", AWS_METADATA_ENDPOINT=none["AWS_METADATA_ENDPOINT"])
+    assert "there are no credentials" in machine.error(
+        get,
+        AWS_ACCESS_KEY_ID="",
+        AWS_SECRET_ACCESS_KEY="",
+        AWS_METADATA_ENDPOINT=none["AWS_METADATA_ENDPOINT"],
+    )
     assert "AWS_SECRET_ACCESS_KEY" in machine.error("skipstone get s3://id:hush@lists/list 7")
     assert "line break" in machine.error(get, AWS_SESSION_TOKEN="hush\n")
     assert not machine.proxy.requests

@@ -42,7 +42,7 @@ def settle() -> None:
 
 
 def warm_up(folder: Path) -> None:
-    """Brings all stores' mapped files back into memory, since some hosts page out what has been idle."""
+    """Brings all stores' mapped files back into memory. Some hosts page out what has been idle."""
     madv_populate_read, maps = 22, Path("/proc/self/maps")
     for line in maps.read_text().splitlines() if maps.exists() else []:
         addresses, *_, name = line.split(maxsplit=5)
@@ -53,7 +53,9 @@ def warm_up(folder: Path) -> None:
             with file.open("rb") as source:
                 for _ in range(0, size, 1 << 20):
                     source.read(1 << 20)
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), madv_populate_read)
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(start), ctypes.c_size_t(size), madv_populate_read
+            )
 
 
 def print_header(title: str, names: Iterable[str]) -> None:

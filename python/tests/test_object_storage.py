@@ -47,7 +47,7 @@ def test_a_backup_reads_as_its_store_does(url: str, db: Db, seen: Keyspace, tmp_
 
         seen["new"] = "value"
         assert db.backup(url, keep_replaced=0).tables_copied == 1
-        assert "new" not in remote
+        assert b"new" not in remote
         reader.catch_up()
         assert remote["new"] == b"value"
         with pytest.raises(skipstone.ReadOnlyError):
@@ -64,7 +64,7 @@ def test_a_backup_reads_as_its_store_does(url: str, db: Db, seen: Keyspace, tmp_
 def test_a_failing_server_raises_until_it_is_back(url: str, proxy: s3.Proxy) -> None:
     remote = skipstone.open(url, read_only=True).keyspace("seen")
     proxy.fault = lambda _: "short"
-    with pytest.raises(skipstone.IoError, match="expected [0-9]+ bytes"):
+    with pytest.raises(skipstone.IoError, match=r"expected [0-9]+ bytes"):
         remote.get(KEYS[0])
     proxy.fault = lambda _: None
     assert remote.get(KEYS[0]) == bytes(100)
