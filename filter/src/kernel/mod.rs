@@ -1,11 +1,15 @@
-//! The innermost steps of a query, in a portable form and a SIMD form that agree bit for bit.
+//! The innermost steps of a query, in a portable form and SIMD forms that agree bit for bit.
 //!
 //! A *kernel* is one such set of routines. `has_bits` and `set_bits` work on a line of a Bloom
 //! filter (see `bloom/layout.rs`), and `parities` on the blocks of a Ribbon (see
 //! `ribbon/layout.rs`).
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -67,6 +71,9 @@ enum Isa {
     /// Made only after `x86::is_supported` has said yes, which every `unsafe` below relies on.
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    /// Likewise made only after `neon::is_supported` has said yes.
+    #[cfg(target_arch = "aarch64")]
+    Neon,
 }
 
 impl Kernel {
@@ -78,6 +85,10 @@ impl Kernel {
         #[cfg(target_arch = "x86_64")]
         if x86::is_supported() {
             return Self(Isa::Avx2);
+        }
+        #[cfg(target_arch = "aarch64")]
+        if neon::is_supported() {
+            return Self(Isa::Neon);
         }
         Self::PORTABLE
     }
@@ -97,6 +108,9 @@ impl Kernel {
                     || work(Self(Isa::Avx2)),
                 )
             },
+            // All code for this architecture is compiled with NEON.
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => work(Self(Isa::Neon)),
         }
     }
 
@@ -108,6 +122,9 @@ impl Kernel {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the CPU has these instructions; see `Isa::Avx2`.
             Isa::Avx2 => unsafe { x86::has_bits(line, seed, sectors) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: the CPU has these instructions; see `Isa::Neon`.
+            Isa::Neon => unsafe { neon::has_bits(line, seed, sectors) },
         }
     }
 
@@ -119,6 +136,9 @@ impl Kernel {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the CPU has these instructions; see `Isa::Avx2`.
             Isa::Avx2 => unsafe { x86::set_bits(line, seed, sectors) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: the CPU has these instructions; see `Isa::Neon`.
+            Isa::Neon => unsafe { neon::set_bits(line, seed, sectors) },
         }
     }
 
@@ -130,6 +150,9 @@ impl Kernel {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: every x86-64 CPU has SSE2.
             Isa::Avx2 => unsafe { x86::parities(blocks, coefficient) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: the CPU has these instructions; see `Isa::Neon`.
+            Isa::Neon => unsafe { neon::parities(blocks, coefficient) },
         }
     }
 }
@@ -140,6 +163,8 @@ impl fmt::Display for Kernel {
             Isa::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => "neon",
         })
     }
 }
