@@ -36,7 +36,7 @@ pub(crate) struct Directory {
 impl Directory {
     /// Opens the directory at `path`, or fails with [`Error::NotFound`].
     pub fn open(fs: &Arc<dyn FileSystem>, path: &Path) -> Result<Arc<Self>> {
-        let path = std::path::absolute(path).doing("resolve", path)?;
+        let path = rooted(path)?;
         let held = match fs.hold_dir(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Err(Error::no_store(&path));
@@ -52,7 +52,7 @@ impl Directory {
 
     /// Opens the directory at `path`, after creating it and its parents if need be.
     pub fn create(fs: &Arc<dyn FileSystem>, path: &Path) -> Result<Arc<Self>> {
-        let path = std::path::absolute(path).doing("resolve", path)?;
+        let path = rooted(path)?;
         create_with_parents(&**fs, &path).doing("create", &path)?;
         Self::open(fs, &path)
     }
@@ -225,6 +225,15 @@ impl Directory {
     fn while_ours(&self) -> Result<RwLockReadGuard<'_, bool>> {
         Some(self.is_released.read()).filter(|is_released| !**is_released).ok_or(Error::Closed)
     }
+}
+
+/// `path`, as it can be used after the working directory has changed.
+fn rooted(path: &Path) -> Result<PathBuf> {
+    // Windows would put a drive before `/db`, which is a whole path in a `MemoryFs`.
+    if path.has_root() && !path.is_absolute() {
+        return Ok(path.into());
+    }
+    std::path::absolute(path).doing("resolve", path)
 }
 
 fn create_with_parents(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {

@@ -85,7 +85,7 @@ impl FileSystem for HeldFs {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        self.held(path).map_or_else(|| RealFs.sync_dir(path), File::sync_all)
+        self.held(path).map_or_else(|| RealFs.sync_dir(path), skipstone_os::sync_open_dir)
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {

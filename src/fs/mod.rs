@@ -11,7 +11,7 @@ pub(crate) mod frame;
 pub(crate) mod table_files;
 
 // The file systems.
-#[cfg(unix)]
+#[cfg_attr(windows, path = "held_windows.rs")]
 mod held;
 mod memory;
 mod real;

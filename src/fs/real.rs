@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io;
+#[cfg(unix)]
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,6 +12,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use memmap2::Mmap;
+use skipstone_os as os;
 
 use super::{FileSystem, Source, WritableFile};
 
@@ -36,7 +38,7 @@ impl FileSystem for RealFs {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
+        os::rename(from, to)
     }
 
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -44,7 +46,7 @@ impl FileSystem for RealFs {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
+        os::remove_file(path)
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -56,8 +58,7 @@ impl FileSystem for RealFs {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        // Windows cannot open a directory as a file, and journals its names by itself.
-        if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
+        os::sync_dir(path)
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
@@ -72,7 +73,6 @@ impl FileSystem for RealFs {
         fs::metadata(path).ok()?.modified().ok()
     }
 
-    #[cfg(unix)]
     fn hold_dir(&self, path: &Path) -> io::Result<Option<Arc<dyn FileSystem>>> {
         super::held::HeldFs::default().hold_dir(path)
     }
@@ -118,7 +118,7 @@ impl Drop for Lock {
 
 impl WritableFile for File {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        platform::write_all_at(self, bytes, offset)
+        os::write_all_at(self, bytes, offset)
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
@@ -126,7 +126,7 @@ impl WritableFile for File {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        os::sync_data(self)
     }
 
     #[cfg(target_os = "linux")]
@@ -173,7 +173,7 @@ impl Source for OpenFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        platform::read_exact_at(&self.file, buffer, offset)
+        os::read_exact_at(&self.file, buffer, offset)
     }
 
     #[cfg(target_os = "linux")]
@@ -301,42 +301,5 @@ impl Source for MappedFile {
             IS_MISSING.store(true, Relaxed);
         }
         ranges.iter().for_each(|range| self.will_need(range.clone()));
-    }
-}
-
-#[cfg(unix)]
-mod platform {
-    use std::os::unix::fs::FileExt;
-
-    use super::{File, io};
-
-    pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        file.read_exact_at(buffer, offset)
-    }
-
-    pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-        file.write_all_at(bytes, offset)
-    }
-}
-
-/// Without positioned reads and writes, a seek and its transfer must not be interleaved.
-#[cfg(not(unix))]
-mod platform {
-    use std::io::{Read, Seek, SeekFrom, Write};
-
-    use super::{File, io};
-
-    static POSITION: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-
-    pub fn read_exact_at(mut file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let _position = POSITION.lock();
-        file.seek(SeekFrom::Start(offset))?;
-        file.read_exact(buffer)
-    }
-
-    pub fn write_all_at(mut file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let _position = POSITION.lock();
-        file.seek(SeekFrom::Start(offset))?;
-        file.write_all(bytes)
     }
 }

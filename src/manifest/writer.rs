@@ -76,6 +76,8 @@ impl ManifestWriter {
             // After a failed sync, bytes may be in the page cache alone, and marked as clean.
             let file = directory.reopen(path).doing("open", path)?;
             file.write_at(bytes, 0).and_then(|()| file.sync()).doing("write", path)?;
+            // Windows may refuse to replace a file that is open.
+            drop(file);
             writer.mirrored_edit_number = 0;
             // A store must open on a full disk. The next edit mends the other copy in any case.
             let can_wait = |error: &Error| error.is_shortage() && !is_copy;

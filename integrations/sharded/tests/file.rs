@@ -142,3 +142,50 @@ fn a_reader_keeps_its_filter_when_the_file_is_overwritten_in_place() {
     assert!(matches!(adder.commit(|_, _| ()), Err(Error::Damaged { .. })));
     assert_eq!(std::fs::read(&path).unwrap(), std::fs::read(&other).unwrap());
 }
+
+#[test]
+fn readers_come_and_go_while_a_writer_has_its_turn() {
+    let (folder, path) = place();
+    build(&path, Spec { rate: 1e-6, ..Spec::default() }, 0..100);
+    let mut adder = FileAdder::new(&path, None).unwrap();
+    adder.push("user:100").unwrap();
+    assert_eq!(share_found(&FilterFile::open(&path).unwrap(), 0..100), 1.0);
+    // Where an open file cannot be replaced, the commit must wait for this one to be closed.
+    let slow_reader = std::fs::File::open(&path).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| adder.commit(|_, _| ()).unwrap());
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        drop(slow_reader);
+    });
+    assert_eq!(share_found(&FilterFile::open(&path).unwrap(), 0..101), 1.0);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn the_lock_of_a_killed_writer_is_cleared_away() {
+    let (folder, path) = place();
+    std::fs::write(folder.path().join(".filter.lock"), "").unwrap();
+    build(&path, Spec::default(), 0..10);
+    FilterFile::remove(&path).unwrap();
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+/// NFS refuses the lock otherwise. SMB and Windows would keep readers out of a locked filter.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_writer_locks_a_file_that_is_open_for_writing_and_is_not_the_filter() {
+    let (folder, path) = place();
+    build(&path, Spec::default(), 0..10);
+    let _adder = FileAdder::new(&path, None).unwrap();
+    let folder = folder.path().canonicalize().unwrap();
+    let describe = |descriptor: std::fs::DirEntry| {
+        let file = descriptor.path().read_link().ok()?;
+        let info = Path::new("/proc/self/fdinfo").join(descriptor.file_name());
+        let info = std::fs::read_to_string(info).ok().filter(|info| info.contains("lock:"))?;
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        let is_writable = u32::from_str_radix(flags.trim(), 8).unwrap() & 3 != 0;
+        Some((file.strip_prefix(&folder).ok()?.to_owned(), is_writable))
+    };
+    let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().map(Result::unwrap);
+    assert_eq!(Vec::from_iter(descriptors.filter_map(describe)), [(".filter.lock".into(), true)]);
+}

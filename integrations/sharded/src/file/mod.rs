@@ -4,6 +4,7 @@
 //! file and rename it over the old, so a crash leaves the old one or the new.
 
 mod format;
+mod lock;
 mod shard;
 mod write;
 
@@ -52,7 +53,7 @@ impl FilterFile {
     pub fn remove(path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
         let _lock = write::lock(path)?;
-        std::fs::remove_file(path).map_err(at(path))
+        skipstone_os::remove_file(path).map_err(at(path))
     }
 
     /// Whether `item` may be in the set. It fails only if the item has no [`Route`](crate::Route).

@@ -1,22 +1,19 @@
 //! Building a filter file, and adding to one. Either happens whole or not at all.
 //!
-//! Writers of one file take turns under a lock on it, so that none undoes another's work.
+//! Writers of one file take turns under a lock, so that none undoes another's work.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind};
+use std::io::{BufWriter, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use same_file::Handle;
 use skipstone_filter::Kind;
 
 use super::format::{Header, Reader, Writer};
+use super::lock::Lock;
 use super::open_marked;
 use super::shard::Shard;
 use crate::error::at;
 use crate::{Error, Keep, Report, Spec, Spool};
-
-/// A waiting writer tries again each time that another has replaced the file.
-const MOST_LOCK_ATTEMPTS: usize = 10_000;
 
 /// Builds a filter file from any number of items. Dropped without a commit, it changes nothing.
 pub struct FileBuilder {
@@ -30,7 +27,7 @@ impl FileBuilder {
     pub fn new(path: impl AsRef<Path>, spec: Spec) -> Result<Self, Error> {
         spec.validate()?;
         let destination = Destination::new(path.as_ref(), spec.scratch_dir.clone())?;
-        destination.lock_if_present()?;
+        destination.check_is_replaceable()?;
         let spool = Spool::new(spec.route, Keep::Hashes, destination.scratch_dir.clone())?;
         Ok(Self { destination, spec, spool })
     }
@@ -45,7 +42,8 @@ impl FileBuilder {
         let Spec { kind, route, rate, .. } = self.spec;
         let shards = self.spec.shard_count(self.spool.items(), 1)?;
         let header = Header { kind, route, rate, shards, metadata: self.spec.metadata.clone() };
-        let _lock = self.destination.lock_if_present()?;
+        let _lock = Lock::take(&self.destination.path).map_err(at(&self.destination.path))?;
+        self.destination.check_is_replaceable()?;
         let build = |index| Shard::build(&self.spec, &mut self.spool, index, shards);
         self.destination.write(&header, build, progress)
     }
@@ -58,7 +56,7 @@ pub struct FileAdder {
     /// The old file, at its first shard.
     old: Reader,
     spool: Spool,
-    _lock: Handle,
+    _lock: Lock,
 }
 
 impl FileAdder {
@@ -95,13 +93,13 @@ impl FileAdder {
 
     /// Writes the whole file again, as [`FileBuilder::commit`] does, a shard at a time.
     pub fn commit(mut self, progress: impl FnMut(usize, usize)) -> Result<Report, Error> {
-        let header = &self.header;
-        let extend = |index: usize| {
-            let mut shard = self.old.shard(header.kind)?;
+        let (header, spool, mut old) = (&self.header, &mut self.spool, self.old);
+        let extend = move |index: usize| {
+            let mut shard = old.shard(header.kind)?;
             if index + 1 == header.shards {
-                self.old.finish()?;
+                old.finish()?;
             }
-            shard.add(self.spool.distinct_hashes(index, header.shards)?, header.rate)?;
+            shard.add(spool.distinct_hashes(index, header.shards)?, header.rate)?;
             Ok(shard)
         };
         self.destination.write(header, extend, progress)
@@ -116,19 +114,17 @@ struct Destination {
 
 impl Destination {
     fn new(path: &Path, scratch_dir: Option<PathBuf>) -> Result<Self, Error> {
-        // A link stays a link, and what it names is replaced.
-        let path =
-            if path.is_symlink() { path.canonicalize().map_err(at(path))? } else { path.into() };
+        let path = past_links(path)?;
         let scratch_dir = scratch_dir.unwrap_or_else(|| folder_of(&path).to_owned());
         Ok(Self { path, scratch_dir })
     }
 
     /// No file, or an empty one such as `mktemp` makes, is free to be taken.
-    fn lock_if_present(&self) -> Result<Option<Handle>, Error> {
+    fn check_is_replaceable(&self) -> Result<(), Error> {
         match self.path.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Ok(found) if found.is_file() && found.len() == 0 => Ok(None),
-            _ => lock(&self.path).map(Some),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Ok(found) if found.is_file() && found.len() == 0 => Ok(()),
+            _ => open_marked(&self.path).map(drop),
         }
     }
 
@@ -140,7 +136,7 @@ impl Destination {
     ) -> Result<Report, Error> {
         let failed = at(&self.path);
         // Opened by us, it gets an ordinary file's permissions and not a temporary one's.
-        let draft = tempfile::Builder::new()
+        let mut draft = tempfile::Builder::new()
             .prefix(".skipstone-")
             .make_in(&self.scratch_dir, |path| File::create_new(path))
             .map_err(at(&self.scratch_dir))?;
@@ -155,31 +151,27 @@ impl Destination {
             writer.shard(&shard).map_err(failed)?;
             reports.push(shard.report());
         }
-        writer.finish().and_then(|()| draft.as_file().sync_all()).map_err(failed)?;
-        draft.persist(&self.path).map_err(|refusal| failed(refusal.error))?;
-        sync_folder(folder_of(&self.path)).map_err(failed)?;
+        writer.finish().and_then(|()| skipstone_os::sync_all(draft.as_file())).map_err(failed)?;
+        // This closes the old file, which Windows may refuse to replace while it is open.
+        drop(shard);
+        skipstone_os::rename(draft.path(), &self.path).map_err(failed)?;
+        draft.disable_cleanup(true);
+        skipstone_os::sync_dir(folder_of(&self.path)).map_err(failed)?;
         Ok(header.report(reports))
     }
 }
 
-/// Waits for the writers' lock on a filter file, and holds it until the handle is dropped.
-pub(super) fn lock(path: &Path) -> Result<Handle, Error> {
-    for _ in 0..MOST_LOCK_ATTEMPTS {
-        let file = open_marked(path)?;
-        let locked = file.lock().and_then(|()| Handle::from_file(file)).map_err(at(path))?;
-        // The writer that we waited for has probably replaced the file that we locked.
-        if locked == Handle::from_path(path).map_err(at(path))? {
-            return Ok(locked);
-        }
-    }
-    Err(at(path)(io::Error::other("it was replaced each time that it was locked")))
+/// Waits for the writers' lock on a file that must be a filter.
+pub(super) fn lock(path: &Path) -> Result<Lock, Error> {
+    open_marked(path)?;
+    Lock::take(&past_links(path)?).map_err(at(path))
+}
+
+/// A link stays a link, and what it names is locked and replaced.
+fn past_links(path: &Path) -> Result<PathBuf, Error> {
+    if path.is_symlink() { path.canonicalize().map_err(at(path)) } else { Ok(path.into()) }
 }
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Makes a rename durable. Only Unix needs this, or allows it.
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
