@@ -1,9 +1,7 @@
 //! A store works in the directory that it opened, and takes no other store's files for its own.
-#![cfg(unix)]
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use skipstone::{Db, Error, ReadMode, inspect};
@@ -27,7 +25,7 @@ fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 /// Makes the files of `to` those of `from`, as `rsync --delete` does.
 fn mirror(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
-    files(to).keys().for_each(|name| fs::remove_file(to.join(name)).unwrap());
+    files(to).keys().for_each(|name| skipstone_os::remove_file(&to.join(name)).unwrap());
     files(from).iter().for_each(|(name, bytes)| fs::write(to.join(name), bytes).unwrap());
 }
 
@@ -37,7 +35,29 @@ fn keys_in(path: &Path, name: &str) -> Vec<String> {
 }
 
 #[test]
+#[cfg(windows)]
+fn a_reader_whose_directory_is_replaced_fails_until_it_is_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let [current, old, other] = ["current", "old", "other"].map(|name| dir.path().join(name));
+    make(&current, "allow");
+    make(&other, "block");
+    // Without a table, no file is open, and so Windows lets the directory move.
+    Db::open(&current).unwrap().keyspace("allow").unwrap().clear().unwrap();
+    let reader = Db::builder(&current).read_mode(ReadMode::Pread).open_read_only().unwrap();
+    let is_refused = || reader.catch_up().unwrap_err().to_string().contains("moved or replaced");
+    fs::rename(&current, &old).unwrap();
+    assert!(is_refused());
+    fs::rename(&other, &current).unwrap();
+    assert!(is_refused());
+    fs::rename(&current, &other).and_then(|()| fs::rename(&old, &current)).unwrap();
+    reader.catch_up().unwrap();
+    assert_eq!(reader.keyspace_names(), ["allow"]);
+}
+
+#[test]
+#[cfg(unix)]
 fn a_writer_and_a_reader_stay_with_their_directory_when_the_path_is_given_to_another() {
+    use std::os::unix::fs::symlink;
     for (is_symlink, mode) in [(true, ReadMode::Mmap), (false, ReadMode::Pread)] {
         let dir = tempfile::tempdir().unwrap();
         let [current, v1, v2] = ["current", "v1", "v2"].map(|name| dir.path().join(name));

@@ -4,9 +4,11 @@ use std::path::Path;
 
 use skipstone::fs::MemoryFs;
 use skipstone::limits::*;
-use skipstone::{Compression, Db, Durability, Error, Keyspace, KeyspaceOptions, ReadMode, Result};
+use skipstone::{Compression, Db, Error, Keyspace, KeyspaceOptions, Result};
 
-use crate::support::{PATH, builder, open_roomy, run_in_child, task_from_parent};
+use crate::support::{PATH, builder, open_roomy};
+#[cfg(unix)]
+use crate::support::{run_in_child_after, task_from_parent};
 
 fn assert_refused<T>(result: Result<T>, limit: usize) {
     let is_clear = |message: &String| message.contains(&limit.to_string());
@@ -144,7 +146,7 @@ fn files_have_the_permissions_that_the_umask_gives() {
     }
     let dir = tempfile::tempdir().unwrap();
     let store = dir.path().join("db");
-    run_in_child("umask 027", &store);
+    run_in_child_after("umask 027", &store);
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o7777;
     let modes: Vec<_> = store.read_dir().unwrap().map(|file| mode(&file.unwrap().path())).collect();
     assert_eq!((mode(&store), modes), (0o750, vec![0o640; 6]));
@@ -153,8 +155,9 @@ fn files_have_the_permissions_that_the_umask_gives() {
 #[test]
 #[cfg(unix)]
 fn thousands_of_tables_under_a_limit_of_256_open_files() {
+    use skipstone::{Durability, ReadMode};
     let Some(dir) = task_from_parent() else {
-        return run_in_child("ulimit -n 256", tempfile::tempdir().unwrap().path());
+        return run_in_child_after("ulimit -n 256", tempfile::tempdir().unwrap().path());
     };
     let open = |name: &str, mode| {
         Db::builder(dir.join(name)).durability(Durability::Buffered).read_mode(mode).open().unwrap()

@@ -6,6 +6,8 @@
 
 mod simulation;
 mod support;
+#[path = "../this_test/mod.rs"]
+mod this_test;
 
 mod backups;
 mod crashes;

@@ -71,8 +71,7 @@ fn it_survives_a_process_that_ends_without_closing() {
     }
     let dir = directory();
     for round in 1..=2 {
-        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-        child.args(["--exact", std::thread::current().name().unwrap()]);
+        let mut child = crate::this_test::this_test(&[]);
         assert!(child.env("SKIPSTONE_CHILD_TASK", dir.path()).output().unwrap().status.success());
         assert_holds(&Db::builder(&dir).open_read_only().unwrap(), round * WRITES);
     }

@@ -1,11 +1,11 @@
 //! The lock, and the worst moments at which another process can act beside a reader or a copy.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use skipstone::Durability::Synced;
 use skipstone::fs::{Call, MemoryFs};
-use skipstone::{Db, Error};
+use skipstone::{Db, Error, ReadMode};
 
 use crate::support::{
     builder, commit, effort, end_of_records, has_extension, keys_of, newest_log, open_roomy,
@@ -37,7 +37,6 @@ fn keys_seen_by_a_reader(disk: &MemoryFs) -> Vec<String> {
 }
 
 #[test]
-#[cfg(unix)]
 fn second_openings_fail_and_leave_the_lock_held() {
     let is_locked = |path: &Path| matches!(Db::open(path), Err(Error::Locked { .. }));
     if let Some(path) = task_from_parent() {
@@ -48,7 +47,7 @@ fn second_openings_fail_and_leave_the_lock_held() {
     for _ in 0..2 {
         assert!(is_locked(dir.path()));
         drop(Db::builder(&dir).open_read_only().unwrap());
-        run_in_child("true", dir.path());
+        run_in_child(dir.path());
     }
     db.close().unwrap();
 }
@@ -130,7 +129,7 @@ fn of_two_checkpoints_to_one_place_the_loser_leaves_the_winners_alone() {
 }
 
 #[test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "Windows may refuse to remove a directory with a mapped file")]
 fn a_scan_of_real_maps_outlives_the_store_and_its_files() {
     let dir = tempfile::tempdir().unwrap();
     let db = Db::open(&dir).unwrap();
@@ -141,4 +140,23 @@ fn a_scan_of_real_maps_outlives_the_store_and_its_files() {
     db.close().unwrap();
     dir.close().unwrap();
     assert_eq!(scan.map(Result::unwrap).count(), 5001);
+}
+
+#[test]
+fn the_tables_that_a_reader_has_open_do_not_stand_in_a_writers_way() {
+    for mode in [ReadMode::Mmap, ReadMode::Pread] {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || Db::open(&dir).unwrap().keyspace("k").unwrap();
+        open().ingest([("old", "")]).unwrap();
+        let reader = Db::builder(&dir).read_mode(mode).open_read_only().unwrap();
+        let writer = open();
+        writer.ingest([("new", "")]).and_then(|()| writer.compact()).unwrap();
+        drop(writer);
+        assert_eq!(keys_of(&open()), ["new", "old"]);
+        assert_eq!(keys_of(&reader.keyspace("k").unwrap()), ["old"]);
+        drop(reader);
+        let paths = dir.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let is_leftover = |path: &PathBuf| path.file_name().unwrap().as_encoded_bytes()[0] == b'.';
+        assert_eq!(paths.filter(|it| has_extension(it, "sst") || is_leftover(it)).count(), 1);
+    }
 }

@@ -6,15 +6,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use skipstone::fs::{Call, MemoryFs};
-use skipstone::{Db, Durability, Error, KeyspaceOptions};
+#[cfg(unix)]
+use skipstone::{Db, Durability};
+use skipstone::{Error, KeyspaceOptions};
 
-use crate::support::{builder, has_extension, keys_of, open_roomy, run_in_child, task_from_parent};
+use crate::support::{builder, has_extension, keys_of, open_roomy};
+#[cfg(unix)]
+use crate::support::{run_in_child_after, task_from_parent};
 
 #[test]
 #[cfg(unix)]
 fn a_moment_with_few_descriptors_gives_errors_that_pass() {
     let Some(dir) = task_from_parent() else {
-        return run_in_child("ulimit -n 64", tempfile::tempdir().unwrap().path());
+        return run_in_child_after("ulimit -n 64", tempfile::tempdir().unwrap().path());
     };
     let db =
         Db::builder(&dir).memory_budget(64 << 10).durability(Durability::Buffered).open().unwrap();
@@ -43,7 +47,7 @@ fn a_moment_with_few_descriptors_gives_errors_that_pass() {
 #[cfg(target_os = "linux")]
 fn many_keyspaces_take_no_more_address_space_than_one() {
     let Some(dir) = task_from_parent() else {
-        return run_in_child("ulimit -v 4194304", tempfile::tempdir().unwrap().path());
+        return run_in_child_after("ulimit -v 4194304", tempfile::tempdir().unwrap().path());
     };
     for _ in 0..2 {
         let db = Db::builder(&dir).durability(Durability::Buffered).open().unwrap();
@@ -75,7 +79,7 @@ fn a_store_larger_than_the_address_space_is_read() {
         let keyspace =
             Db::builder(&dir).memtable_bytes(4 << 20).open().unwrap().keyspace("k").unwrap();
         keyspace.ingest((0..300u32).map(|key| (key.to_be_bytes(), vec![0; 1 << 20]))).unwrap();
-        return run_in_child("ulimit -v 262144 && export MALLOC_ARENA_MAX=1", dir.path());
+        return run_in_child_after("ulimit -v 262144 && export MALLOC_ARENA_MAX=1", dir.path());
     };
     let db = Db::builder(dir).memory_budget(8 << 20).open_read_only().unwrap();
     assert_eq!(db.keyspace("k").unwrap().iter().count(), 300);

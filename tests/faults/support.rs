@@ -7,6 +7,8 @@ use std::process::Command;
 use skipstone::fs::{FileSystem, MemoryFs};
 use skipstone::{Builder, Db, Durability, Keyspace};
 
+use crate::this_test::this_test;
+
 pub const PATH: &str = "/data/db";
 
 /// How much to do in `cargo test`, and in the long form.
@@ -71,16 +73,19 @@ pub fn overwrite(disk: &MemoryFs, path: &Path, bytes: &[u8]) {
     file.set_len(0).and_then(|()| file.write_at(bytes, 0)).and_then(|()| file.sync()).unwrap();
 }
 
-/// Runs the current test again in a process of its own, after the shell command `first`. There,
-/// [`task_from_parent`] is `task`.
-pub fn run_in_child(first: &str, task: &Path) {
-    let output = Command::new("sh")
-        .args(["-c", &format!("{first} && exec \"$@\""), "sh"])
-        .arg(std::env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap()])
-        .env("SKIPSTONE_CHILD_TASK", task)
-        .output()
-        .unwrap();
+/// Runs the current test again in a process of its own. There, [`task_from_parent`] is `task`.
+pub fn run_in_child(task: &Path) {
+    run_to_success(this_test(&[]), task);
+}
+
+/// As [`run_in_child`], after the shell command `first`.
+#[cfg(unix)]
+pub fn run_in_child_after(first: &str, task: &Path) {
+    run_to_success(this_test(&["sh", "-c", &format!("{first} && exec \"$@\""), "sh"]), task);
+}
+
+fn run_to_success(mut test: Command, task: &Path) {
+    let output = test.env("SKIPSTONE_CHILD_TASK", task).output().unwrap();
     let report = text(&output.stdout);
     assert!(report.contains("ok. 1 passed"), "{report}{}", text(&output.stderr));
 }

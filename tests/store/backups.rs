@@ -321,7 +321,7 @@ fn a_table_whose_name_is_taken_in_the_backup_gets_another() {
     assert_eq!(db.backup(BACKUP).unwrap().tables_copied, 0);
 }
 
-#[cfg(all(unix, feature = "zstd"))]
+#[cfg(feature = "zstd")]
 #[test]
 fn a_store_of_format_1_keeps_its_backup_through_the_upgrade() {
     let dir = tempfile::tempdir().unwrap();

@@ -1,11 +1,12 @@
 //! A writer process that is killed at random moments loses no write that it had acknowledged.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use skipstone::{Db, Durability, KeyspaceOptions};
 
 use crate::support::key;
+use crate::this_test::this_test;
 
 const STORE: &str = "SKIPSTONE_KILL_STORE";
 const SYNCED: &str = "SKIPSTONE_KILL_SYNCED";
@@ -41,8 +42,8 @@ fn a_killed_writer_loses_no_acknowledged_write() {
     }
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(9));
     for round in 0..20 {
-        let mut writer = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "kill::a_killed_writer_loses_no_acknowledged_write", "--nocapture"])
+        let mut writer = this_test(&[])
+            .arg("--nocapture")
             .env(STORE, dir.path())
             .env(SYNCED, (round % 2 == 0).to_string())
             .stdout(Stdio::piped())

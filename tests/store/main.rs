@@ -1,6 +1,8 @@
 //! Scenarios that use the store as its users do. They share one binary, which links faster.
 
 mod support;
+#[path = "../this_test/mod.rs"]
+mod this_test;
 
 mod api;
 mod auto_filters;

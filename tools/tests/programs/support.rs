@@ -14,9 +14,11 @@ impl Sandbox {
         self.0.path().join(name)
     }
 
-    /// A shell that runs `script`, with the programs on its path.
+    /// A shell that runs `script`, with the programs on its path. They come from the folder
+    /// `SKIPSTONE_PROGRAMS` if that is set, as it is for those that need an emulator.
     pub fn command(&self, script: &str) -> Command {
-        let programs = Path::new(env!("CARGO_BIN_EXE_skipstone")).parent().unwrap();
+        let built = Path::new(env!("CARGO_BIN_EXE_skipstone")).parent().unwrap();
+        let programs = std::env::var_os("SKIPSTONE_PROGRAMS").map_or(built.into(), PathBuf::from);
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(self.0.path()).stdin(Stdio::null());
         command.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
@@ -25,7 +27,11 @@ impl Sandbox {
     }
 
     pub fn shell(&self, script: &str) -> Output {
-        self.command(script).output().unwrap()
+        let mut ran = self.command(script).output().unwrap();
+        if std::env::var_os("SKIPSTONE_UNDER_WINE").is_some() {
+            (ran.stdout, ran.stderr) = (in_unix_terms(ran.stdout), in_unix_terms(ran.stderr));
+        }
+        ran
     }
 
     /// The standard output of a script that must succeed.
@@ -49,4 +55,18 @@ impl Sandbox {
         tables.sort();
         tables
     }
+}
+
+/// What the programs for Windows printed, with its paths and system errors as Unix words them.
+fn in_unix_terms(printed: Vec<u8>) -> Vec<u8> {
+    let Ok(text) = str::from_utf8(&printed) else { return printed };
+    let text = text.replace("File not found. (os", "No such file or directory (os");
+    // Other backslashes start escapes.
+    let is_path =
+        |word: &str| ["Z:\\", "sst", ".wal", "set-aside"].iter().any(|it| word.contains(it));
+    let in_unix = |word: &str| match is_path(word) {
+        true => word.replace("Z:\\", "/").replace('\\', "/"),
+        false => word.into(),
+    };
+    text.split_inclusive(char::is_whitespace).map(in_unix).collect::<String>().into()
 }
