@@ -101,7 +101,10 @@ pub(super) fn lock(file: File) -> io::Result<Box<dyn Send + Sync>> {
 /// The lock is taken as a shared one, so that two who test it don't take each other for its holder.
 pub(super) fn is_locked(file: File) -> io::Result<bool> {
     match file.try_lock_shared() {
-        Ok(()) => file.unlock().map(|()| false),
+        Ok(()) => {
+            drop(Lock(file));
+            Ok(false)
+        }
         Err(fs::TryLockError::WouldBlock) => Ok(true),
         Err(fs::TryLockError::Error(error)) => Err(error),
     }
