@@ -23,15 +23,17 @@ run_tests() {
 
 stage_arm() {
     set_up arm
-    local inapplicable=()
+    local inapplicable=(
+        # Its limit of 256 MiB of address space would fall on the emulator.
+        a_store_larger_than_the_address_space_is_read
+    )
     SKIPSTONE_EMULATOR=qemu-aarch64 SKIPSTONE_PROGRAMS=$(programs_of arm) \
         run_tests arm --tests -- "${inapplicable[@]}"
 }
 
 stage_windows() {
     set_up windows
-    local inapplicable=()
-    run_tests windows --tests -- "${inapplicable[@]}"
+    run_tests windows --tests
 }
 
 # The programs' scenarios need `sh`. So they run on Linux, and start the programs under Wine.
@@ -41,6 +43,10 @@ stage_windows-programs() {
     local inapplicable=(
         # These start no program, and are part of the stage `windows`.
         key_files::
+        # Their writer runs on Linux, and a program under Wine does not see its lock.
+        stats_shows_the_figures_of_the_writer the_prometheus_text_has an_operator_can_follow
+        # They expect `seeks --cold`, which only Linux has.
+        cold_seeks_are_pages_read a_folder_that_cannot_give_cold_times
     )
     SKIPSTONE_UNDER_WINE=yes SKIPSTONE_PROGRAMS=$(programs_of windows) \
         run_tests linux "--test programs" -- "${inapplicable[@]}"

@@ -55,5 +55,6 @@ check_samples() {
     done
     false_positives | cmp - false-positives
     skipstone filter add filters/grown absent
-    skipstone filter check filters/grown keys absent | cmp - <(cat keys absent)
+    skipstone filter check filters/grown absent | cmp - absent
+    skipstone filter check filters/grown keys | cmp - keys
 }
