@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use skipstone_sstable::{BlockCache, Outline, Salvage, Table};
+use skipstone_sstable::{BlockCache, Outline, READ_AHEAD_BYTES, Salvage, Table};
 
 use super::directory::{Directory, TABLE};
 use super::{FileSystem, Source};
@@ -187,8 +187,13 @@ impl Source for TableSource {
         self.own.as_ref()?.mapped()
     }
 
+    fn read_ahead_bytes(&self) -> u64 {
+        self.own.as_ref().map_or(READ_AHEAD_BYTES, |source| source.read_ahead_bytes())
+    }
+
     fn note_damage(&self, offset: u64, what: &str) {
         self.file.damage.get_or_init(|| Error::damaged(&self.file.path(), offset, what));
+        self.own.iter().for_each(|source| source.note_damage(offset, what));
     }
 
     fn will_need(&self, range: Range<u64>) {

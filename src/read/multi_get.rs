@@ -18,8 +18,10 @@ use crate::skip::candidates::Candidate;
 
 /// Enough keys to hide a cache miss, and few enough that what is fetched stays in the nearest cache.
 const WARM_GROUP_KEYS: usize = 64;
-/// Enough keys to keep a disk busy, even if the filters stop most of them.
+/// Enough keys to keep a disk or a network busy.
 const COLD_GROUP_KEYS: usize = 1024;
+/// So little that a cache still has the first of these blocks when the last has come.
+const ANNOUNCED_BYTES: u64 = 16 << 20;
 
 /// The keys that are being looked up together.
 struct Group<'a> {
@@ -69,23 +71,29 @@ impl Reader<'_> {
         keys: &[K],
         mut found: impl FnMut(usize, Hit),
     ) -> Result<()> {
-        let mut group = Group {
-            reader: Reader { time: Time::Fixed(self.time.now_ms()), ..*self },
-            is_cold: false,
-            pending: Vec::with_capacity(WARM_GROUP_KEYS),
-            candidates: Vec::with_capacity(8 * WARM_GROUP_KEYS),
-        };
+        let mut group = Group::new(Reader { time: Time::Fixed(self.time.now_ms()), ..*self });
         let mut keys = keys.iter().map(K::as_ref).enumerate();
         while keys.len() > 0 {
             group.is_cold = self.view.disk.is_cold();
             let size = if group.is_cold { COLD_GROUP_KEYS } else { WARM_GROUP_KEYS };
-            group.find_candidates(keys.by_ref().take(size))?;
-            group.ask_memtables(&mut found);
-            let mut blocks = group.announce_filters();
-            while group.ask_filters()? {
+            let mut blocks = group.start(keys.by_ref().take(size), &mut found)?;
+            if group.is_cold && keys.len() > 0 {
+                blocks += group.fill_up(&mut keys, &mut found)?;
+            }
+            while !group.pending.is_empty() {
                 blocks += group.pending.len();
                 group.find_blocks()?;
-                group.read_blocks(&mut found)?;
+                let mut done = 0;
+                while done < group.pending.len() {
+                    let end = if group.is_cold {
+                        group.announce_blocks(done)
+                    } else {
+                        group.pending.len()
+                    };
+                    group.read_blocks(done..end, &mut found)?;
+                    done = end;
+                }
+                group.ask_filters()?;
             }
             self.view.disk.count_blocks(blocks);
         }
@@ -94,6 +102,49 @@ impl Reader<'_> {
 }
 
 impl<'a> Group<'a> {
+    #[inline]
+    fn new(reader: Reader<'a>) -> Self {
+        Self {
+            reader,
+            is_cold: true,
+            pending: Vec::with_capacity(WARM_GROUP_KEYS),
+            candidates: Vec::with_capacity(8 * WARM_GROUP_KEYS),
+        }
+    }
+
+    /// Takes `keys` up to their first seek, and returns how many pages of filters that read.
+    #[inline(always)]
+    fn start(
+        &mut self,
+        keys: impl Iterator<Item = (usize, &'a [u8])>,
+        found: &mut impl FnMut(usize, Hit),
+    ) -> Result<usize> {
+        self.find_candidates(keys)?;
+        self.ask_memtables(found);
+        let pages = self.announce_filters();
+        self.ask_filters().map(|()| pages)
+    }
+
+    /// [Starts](Self::start) more keys in place of those that the filters have stopped, until the
+    /// group is half full again. Otherwise a batch of mostly absent keys would overlap few reads.
+    #[inline(never)]
+    fn fill_up(
+        &mut self,
+        keys: &mut impl ExactSizeIterator<Item = (usize, &'a [u8])>,
+        found: &mut impl FnMut(usize, Hit),
+    ) -> Result<usize> {
+        let (mut more, mut pages) = (Self::new(self.reader), 0);
+        while self.pending.len() < COLD_GROUP_KEYS / 2 && keys.len() > 0 {
+            pages += more.start(keys.take(COLD_GROUP_KEYS - self.pending.len()), found)?;
+            for each in more.pending.drain(..) {
+                let first = self.candidates.len();
+                self.candidates.extend(&more.candidates[each.candidates]);
+                self.pending.push(Pending { candidates: first..self.candidates.len(), ..each });
+            }
+        }
+        Ok(pages)
+    }
+
     #[inline]
     fn find_candidates(&mut self, keys: impl Iterator<Item = (usize, &'a [u8])>) -> Result<()> {
         let Self { reader, pending, candidates, .. } = self;
@@ -157,9 +208,9 @@ impl<'a> Group<'a> {
     }
 
     /// Moves each key on to its next candidate that says "maybe", and finds its leaf in that table's
-    /// index. A key with no such candidate is absent. Returns whether any key is left.
+    /// index. A key with no such candidate is absent.
     #[inline]
-    fn ask_filters(&mut self) -> Result<bool> {
+    fn ask_filters(&mut self) -> Result<()> {
         for each in &mut self.pending {
             for &(candidate, hash) in &self.candidates[each.candidates.clone()] {
                 if candidate.may_contain(hash)? {
@@ -174,7 +225,7 @@ impl<'a> Group<'a> {
             }
         }
         self.pending.retain(|each| !each.candidates.is_empty());
-        Ok(!self.pending.is_empty())
+        Ok(())
     }
 
     #[inline]
@@ -188,19 +239,40 @@ impl<'a> Group<'a> {
         for each in &mut *pending {
             each.block = table(each).find_block(each.leaf, each.key)?;
         }
-        if *is_cold {
-            announce_blocks(pending.iter().map(|each| (table(each), each.block)).collect());
-        }
-        pending.iter().for_each(|each| table(each).prefetch_header(each.block));
-        pending.iter().for_each(|each| table(each).prefetch_entry(each.block, each.hash));
         Ok(())
     }
 
-    /// Looks for each key in its block. A key that gets no answer there keeps its later candidates.
+    /// Starts reading the blocks of the keys from `first` on, with one request for each table. It stops
+    /// at [`ANNOUNCED_BYTES`], and returns how far it came.
+    #[inline(never)]
+    fn announce_blocks(&self, first: usize) -> usize {
+        let (mut blocks, mut bytes) = (Vec::<(&Table, BlockRef)>::new(), 0);
+        for each in &self.pending[first..] {
+            blocks.push((self.candidates[each.candidates.start].0.table(), each.block));
+            bytes += each.block.end.saturating_sub(each.block.start);
+            if bytes >= ANNOUNCED_BYTES {
+                break;
+            }
+        }
+        blocks.sort_unstable_by_key(|(table, block)| (table.id(), block.start));
+        for same_table in blocks.chunk_by(|a, b| a.0.id() == b.0.id()) {
+            same_table[0].0.will_need_blocks(same_table.iter().map(|&(_, block)| block));
+        }
+        first + blocks.len()
+    }
+
+    /// Looks for each of `keys` in its block. One that gets no answer there keeps its later candidates.
     #[inline]
-    fn read_blocks(&mut self, found: &mut impl FnMut(usize, Hit)) -> Result<()> {
-        let reader = self.reader;
-        for each in &mut self.pending {
+    fn read_blocks(
+        &mut self,
+        keys: Range<usize>,
+        found: &mut impl FnMut(usize, Hit),
+    ) -> Result<()> {
+        let (reader, pending) = (self.reader, &mut self.pending[keys]);
+        let table = |each: &Pending| self.candidates[each.candidates.start].0.table();
+        pending.iter().for_each(|each| table(each).prefetch_header(each.block));
+        pending.iter().for_each(|each| table(each).prefetch_entry(each.block, each.hash));
+        for each in pending {
             let candidate = self.candidates[each.candidates.start].0;
             let resolve = |entry: Entry| {
                 reader.resolve(each.key, candidate.version_at(entry, reader.seq), |hit| {
@@ -222,14 +294,5 @@ impl<'a> Group<'a> {
             };
         }
         Ok(())
-    }
-}
-
-/// Starts reading `blocks` from the disk, with one request for each table.
-#[inline(never)]
-fn announce_blocks(mut blocks: Vec<(&Table, BlockRef)>) {
-    blocks.sort_unstable_by_key(|(table, block)| (table.id(), block.start));
-    for same_table in blocks.chunk_by(|a, b| a.0.id() == b.0.id()) {
-        same_table[0].0.will_need_blocks(same_table.iter().map(|&(_, block)| block));
     }
 }
