@@ -11,7 +11,7 @@ pub mod frame;
 pub(crate) mod table_files;
 
 // The file systems.
-#[cfg(unix)]
+#[cfg_attr(windows, path = "held_windows.rs")]
 mod held;
 mod memory;
 mod real;
@@ -96,6 +96,10 @@ pub trait FileSystem: Send + Sync + 'static {
         if is_url(path) {
             let refusal = "it is not a local folder; only a backup can be in object storage, at s3://BUCKET/PATH";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, refusal));
+        }
+        // Windows would put a drive before `/db`, which is a whole path in a `MemoryFs`.
+        if path.has_root() && !path.is_absolute() {
+            return Ok(path.into());
         }
         std::path::absolute(path)
     }
