@@ -1,64 +1,75 @@
 //! After a power cut or a kill at any moment, the store opens with every synced write and only
 //! whole batches, in order.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use skipstone::fs::{Call, FileSystem, MemoryFs};
 use skipstone::{Durability, KeyspaceOptions};
 
-use crate::simulation::{FirstOpening, Plan, Simulation};
+use crate::simulation::{Event, FirstOpening, Plan, Simulation};
 use crate::support::{
     Files, PATH, builder, commit, effort, files_in, has_extension, keys_of, open_roomy,
 };
 
-/// Runs seed after seed, with mishaps, until so many different disks have been checked, and each
-/// kind of mishap has had an effect.
-fn check_states(first_seed: u64, least: usize, plan: Plan) {
-    let (mut states, mut seeds, mut mishaps) = (0, 0, [0, 0, 0]);
-    let kinds = if cfg!(unix) { 3 } else { 2 };
-    while states < least || mishaps[..kinds].contains(&0) {
-        assert!(states < least + 10_000, "a kind of mishap never has an effect: {mishaps:?}");
+/// Runs seed after seed, with mishaps, until so many different disks have been checked, and each of
+/// the `wanted` events has happened.
+fn check_states(first_seed: u64, least: usize, plan: Plan, wanted: &[Event]) {
+    let (mut states, mut seeds, mut events) = (0, 0, BTreeMap::<Event, usize>::new());
+    let mishaps = [Event::Swap, Event::ExpiredValue, Event::CallWithoutDescriptor];
+    let wanted = [&mishaps[..if cfg!(unix) { 3 } else { 2 }], wanted].concat();
+    while states < least || wanted.iter().any(|event| events.get(event) <= Some(&0)) {
+        assert!(states < least + 20_000, "one of {wanted:?} never happens: {events:?}");
         let tally =
             Simulation::run(first_seed + seeds, effort(1, 2), Plan { has_mishaps: true, ..plan });
         states += tally.crash_states.len();
-        let counts = [tally.swaps, tally.lapsed, tally.shortages];
-        mishaps = std::array::from_fn(|kind| mishaps[kind] + counts[kind]);
+        tally.events.iter().for_each(|(&event, count)| *events.entry(event).or_default() += count);
         seeds += 1;
     }
-    let [swaps, lapsed, shortages] = mishaps;
-    println!("{states} distinct crash states in {seeds} workloads");
-    println!("{swaps} swaps, {lapsed} values expired, {shortages} calls without a descriptor");
+    println!("{states} distinct crash states in {seeds} workloads, with {events:?}");
 }
 
 #[test]
 fn a_power_cut_before_every_call() {
-    check_states(0, effort(1500, 70_000), Plan { cuts_per_call: 2, ..Plan::default() });
+    use Event::*;
+    let wanted =
+        [Transaction, Conflict, WriteIntoMap, CrashBetweenSlices, CrashInBackup, CrashInRepair];
+    check_states(0, effort(1500, 600_000), Plan { cuts_per_call: 2, ..Plan::default() }, &wanted);
 }
 
 #[test]
 fn crash_after_crash_with_recovery_in_between() {
     let plan = Plan { cuts_per_call: 1, crash_chance: 0.03, ..Plan::default() };
-    check_states(1000, effort(800, 20_000), plan);
+    check_states(1000, effort(800, 200_000), plan, &[]);
 }
 
 #[test]
 fn crashes_on_a_disk_that_also_fails() {
     let plan =
         Plan { cuts_per_call: 1, crash_chance: 0.01, failure_chance: 0.01, ..Plan::default() };
-    check_states(2000, effort(800, 20_000), plan);
+    check_states(2000, effort(800, 200_000), plan, &[]);
 }
 
 #[test]
 #[cfg(feature = "zstd")]
-fn the_upgrade_from_format_1_can_stop_anywhere() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-v1/store");
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let files = paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect();
-    let mut opening = FirstOpening::of(&files);
+fn the_upgrade_from_format_1_can_stop_anywhere_and_leaves_one_format_or_the_other() {
+    let old = crate::support::files_of_format_1("store");
+    let mut opening = FirstOpening::of(&old);
     assert_eq!(opening.expected.entries.len(), 8 * 278);
-    assert!(opening.under_power_cuts(effort(1, 2)) > 10);
+    let (marker, mut seen) = (Path::new(PATH).join("MANIFEST"), [0, 0]);
+    for disk in opening.under_power_cuts(effort(1, 2)) {
+        assert!(builder(&disk).verify().unwrap().problems.is_empty());
+        let files = files_in(&disk, PATH);
+        let is_upgraded = files[&marker] != old[&marker];
+        seen[usize::from(is_upgraded)] += 1;
+        assert_eq!(files[&marker][8], if is_upgraded { 2 } else { 1 }, "the format's version");
+        // So until the marker is replaced, release 0.1 finds all its files as it left them.
+        assert!(is_upgraded || old.iter().all(|(path, bytes)| files[path] == *bytes));
+    }
+    assert!(seen[0] > 8 && seen[1] > 0, "{seen:?}");
     assert!(opening.under_failing_calls() > 20);
+    println!("{} crash states of format 1, and {} of format 2", seen[0], seen[1]);
 }
 
 /// The files of a store with a key in a table and one in its log, while it is open and once closed.
@@ -74,7 +85,7 @@ fn files_to_copy() -> [Files; 2] {
 fn check_first_opening_of_copy(files: &Files, cuts_in_a_row: usize) {
     let mut opening = FirstOpening::of(files);
     assert_eq!(opening.expected.entries.len(), 2);
-    assert!(opening.under_power_cuts(cuts_in_a_row) > 3, "three files are replaced in turn");
+    assert!(opening.under_power_cuts(cuts_in_a_row).len() > 3, "three files are replaced in turn");
     assert!(opening.under_failing_calls() > 20);
 }
 

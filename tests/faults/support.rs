@@ -51,6 +51,15 @@ pub fn files_in(disk: &MemoryFs, directory: impl AsRef<Path>) -> Files {
     paths.filter_map(|path| Some((path.clone(), disk.map(&path).ok()?.mapped()?.into()))).collect()
 }
 
+/// The committed files of a store of format 1, as they would lie at [`PATH`].
+pub fn files_of_format_1(name: &str) -> Files {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-v1").join(name);
+    let read = |file: std::fs::DirEntry| {
+        (Path::new(PATH).join(file.file_name()), std::fs::read(file.path()).unwrap())
+    };
+    folder.read_dir().unwrap().map(|file| read(file.unwrap())).collect()
+}
+
 pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension() == Some(extension.as_ref())
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use skipstone::fs::MemoryFs;
-use skipstone::{Builder, Clock, ManualClock};
+use skipstone::{Builder, Clock, Db, ManualClock};
 
 use crate::support::builder;
 
@@ -34,6 +34,14 @@ impl Calendar {
     /// A store on `disk` that goes by this clock.
     pub fn builder(&self, disk: &MemoryFs) -> Builder {
         builder(disk).clock(self.clock.clone())
+    }
+
+    /// The same for a store in another folder.
+    pub fn builder_at(&self, disk: &MemoryFs, path: &str) -> Builder {
+        Db::builder(path)
+            .file_system(disk.clone())
+            .clock(self.clock.clone())
+            .memory_budget(64 << 10)
     }
 
     pub fn now(&self) -> Duration {

@@ -1,7 +1,7 @@
 //! The first writable opening of a store that was copied in, or that is of format 1.
 //!
 //! It gives the store an ID of its own, and so replaces all the files of the manifest. Wherever that
-//! is cut short, the store must open whole the next time.
+//! is cut short, the store must open whole the next time, for a reader and for a writer.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use skipstone::fs::MemoryFs;
 use super::calendar::Calendar;
 use super::saboteur::{Plan, Saboteur};
 use super::{State, digest, put_files, recover_and_write};
-use crate::support::{Files, PATH};
+use crate::support::{Files, PATH, files_in};
 
 pub struct FirstOpening {
     /// It is never opened for writing.
@@ -32,9 +32,10 @@ impl FirstOpening {
     }
 
     /// Cuts the power before each call, and with more `cuts_in_a_row` during the openings that
-    /// follow. Returns how many different disks were checked.
-    pub fn under_power_cuts(&mut self, cuts_in_a_row: usize) -> usize {
+    /// follow. Returns the different disks that this left, as they were before they were checked.
+    pub fn under_power_cuts(&mut self, cuts_in_a_row: usize) -> Vec<MemoryFs> {
         let (mut disks, mut seen) = (vec![self.untouched.after_kill()], HashSet::new());
+        let mut all = Vec::new();
         let plan = Plan { cuts_per_call: 6, ..Plan::default() };
         for _ in 0..cuts_in_a_row {
             for disk in std::mem::take(&mut disks) {
@@ -44,8 +45,9 @@ impl FirstOpening {
                 disks.extend(cuts.into_iter().filter(|cut| seen.insert(digest(cut))));
             }
             disks.iter().for_each(|disk| self.check(&disk.after_kill()));
+            all.extend(disks.iter().map(MemoryFs::after_kill));
         }
-        seen.len()
+        all
     }
 
     /// Fails each call in turn, and returns how many openings that made fail.
@@ -82,6 +84,15 @@ impl FirstOpening {
     }
 
     fn check(&mut self, disk: &MemoryFs) {
+        let before = files_in(disk, PATH);
+        let reader = self.calendar.builder(disk).memory_budget(8 << 20).open_read_only().unwrap();
+        assert!(
+            State::at(&reader, &self.calendar).unwrap() == self.expected,
+            "a reader misses keys"
+        );
+        drop(reader);
+        assert!(files_in(disk, PATH) == before, "a reader has changed a file");
+
         let found = match self.rng.u8(..8) {
             0 => recover_and_write(disk, &self.calendar, &mut self.rng),
             _ => {

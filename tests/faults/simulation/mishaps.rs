@@ -7,7 +7,7 @@ use std::time::Duration;
 use skipstone::Db;
 use skipstone::fs::{FileSystem, MemoryFs};
 
-use super::{Simulation, put_files};
+use super::{Event, Simulation, put_files};
 use crate::support::{Files, PATH, files_in, open_roomy};
 
 /// Where the store is while another, the stranger, has its path.
@@ -60,7 +60,7 @@ impl Simulation {
         // A crash has put the store back.
         if self.unsabotaged(|disk| exists(disk, ASIDE)) {
             self.unsabotaged(|disk| rename(disk, ELSEWHERE, PATH));
-            self.tally.swaps += 1;
+            self.tally.add(Event::Swap, 1);
             self.keep(Db::flush);
         }
     }

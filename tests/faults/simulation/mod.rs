@@ -7,31 +7,39 @@
 //!
 //! The background threads are real, so a seed fixes the calls but not how they interleave.
 
+mod backup;
 mod calendar;
 mod first_opening;
 mod history;
+mod mapped_log;
 mod mishaps;
+mod repair;
 mod saboteur;
+mod sliced_merge;
 mod workload;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
 use skipstone::fs::{Call, FileSystem, MemoryFs};
 use skipstone::{Db, Error, ReadMode, Result};
 use skipstone_filter::hash;
 
+use self::backup::{BACKUP, Backup};
 use self::calendar::Calendar;
 pub use self::first_opening::FirstOpening;
 use self::history::History;
 pub use self::history::State;
+use self::mapped_log::Mappable;
 use self::mishaps::{ASIDE, HOUR, add_stranger, swap_back};
 pub use self::saboteur::Plan;
 use self::saboteur::{Crash, EMFILE, Saboteur};
 use crate::support::{Files, PATH, builder, files_in};
 
-/// Where checkpoints and exports go.
+/// Where checkpoints, exports and restored stores go.
 const COPY: &str = "/data/copy";
 
 /// What happened in a run.
@@ -42,15 +50,35 @@ pub struct Tally {
     /// The calls that were made to fail, and how many errors the store returned.
     pub failed: Vec<(Call, PathBuf)>,
     pub errors: usize,
-    /// How often another store was put at the path, a value expired, and a call had no descriptor.
-    pub swaps: usize,
-    pub lapsed: usize,
-    pub shortages: usize,
+    pub events: BTreeMap<Event, usize>,
 }
 
-/// A checkpoint or an export, which must be whole or else refuse to be read.
+impl Tally {
+    fn add(&mut self, event: Event, count: usize) {
+        *self.events.entry(event).or_default() += count;
+    }
+}
+
+/// What a workload is meant to bring about. Each is counted, so that a test can tell that it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    /// Another store was put at the path.
+    Swap,
+    ExpiredValue,
+    CallWithoutDescriptor,
+    Transaction,
+    Conflict,
+    WriteIntoMap,
+    CrashBetweenSlices,
+    CrashInBackup,
+    CrashInRepair,
+}
+
+type ReadCopy = fn(&MemoryFs, &Calendar) -> Result<State>;
+
+/// A checkpoint, an export or a restored store, which must be whole or else refuse to be read.
 struct Copy {
-    read: fn(&MemoryFs, &Calendar) -> Result<State>,
+    read: ReadCopy,
     expected: State,
     is_acknowledged: bool,
 }
@@ -66,6 +94,14 @@ pub struct Simulation {
     history: History,
     calendar: Calendar,
     copy: Option<Copy>,
+    backup: Backup,
+    /// The tables that a sliced merge is replacing.
+    merge_inputs: Vec<String>,
+    /// Whether the store needs a repair before it is opened.
+    is_damaged: bool,
+    /// Whether it is opened with so much memory that its writes stay in the log.
+    has_room: bool,
+    mapped_writes: Arc<AtomicUsize>,
     tally: Tally,
 }
 
@@ -83,6 +119,11 @@ impl Simulation {
             history: History::starting_at(State::default()),
             calendar: Calendar::default(),
             copy: None,
+            backup: Backup::default(),
+            merge_inputs: Vec::new(),
+            is_damaged: false,
+            has_room: false,
+            mapped_writes: Arc::default(),
             tally: Tally::default(),
         };
         if plan.has_mishaps {
@@ -97,7 +138,8 @@ impl Simulation {
         simulation.check_cut(&simulation.disk.after_power_cut(seed));
         assert!(builder(&simulation.disk).verify().unwrap().problems.is_empty());
         simulation.tally.failed = std::mem::take(&mut simulation.saboteur.record().failed);
-        simulation.tally.lapsed = simulation.calendar.lapsed;
+        simulation.tally.add(Event::ExpiredValue, simulation.calendar.lapsed);
+        simulation.tally.add(Event::WriteIntoMap, simulation.mapped_writes.load(Relaxed));
         std::mem::take(&mut simulation.tally)
     }
 
@@ -146,7 +188,7 @@ impl Simulation {
     fn note(&mut self, error: &Error) {
         if is_lack_of_descriptors(error) {
             assert!(self.saboteur.record().descriptors_left.is_some(), "it was over: {error}");
-            self.tally.shortages += 1;
+            self.tally.add(Event::CallWithoutDescriptor, 1);
             return;
         }
         assert!(error.io_kind().is_some() && error.to_string().contains("sabotage"), "{error}");
@@ -167,18 +209,15 @@ impl Simulation {
         }
     }
 
-    /// Closes the store, and returns the crash that came first, if any.
-    fn close(&mut self) -> Option<Crash> {
+    /// Closes the store. Returns whether that worked, and the crash that came first, if any.
+    fn close(&mut self) -> (bool, Option<Crash>) {
         let result = self.db.take().unwrap().close();
         let crash = self.check_cuts_so_far();
-        match result {
-            Ok(()) if crash.is_none() => {
-                self.history = History::starting_at(self.history.latest().clone());
-            }
-            Ok(()) => {}
-            Err(error) => self.note(&error),
+        let is_closed = result.inspect_err(|error| self.note(error)).is_ok() && crash.is_none();
+        if is_closed {
+            self.history = History::starting_at(self.latest());
         }
-        crash
+        (is_closed, crash)
     }
 
     /// Opens the store until that succeeds. What it then holds is durable.
@@ -195,9 +234,7 @@ impl Simulation {
                 self.disk = crash.disk;
             }
             self.unsabotaged(swap_back);
-            let mode = if self.seed.is_multiple_of(3) { ReadMode::Pread } else { ReadMode::Mmap };
-            let opened = self.calendar.builder(&self.disk).read_mode(mode).max_open_files(4).open();
-            self.db = opened.inspect_err(|error| self.note(error)).ok();
+            self.db = self.open().inspect_err(|error| self.note(error)).ok();
             crash = self.check_cuts_so_far();
             if crash.is_none() && self.db.is_some() {
                 break;
@@ -206,6 +243,17 @@ impl Simulation {
         let found = self.read().unwrap();
         self.history.check(&found, has_lost_power);
         self.history = History::starting_at(found);
+    }
+
+    fn open(&self) -> Result<Db> {
+        let mode = if self.seed % 3 == 2 { ReadMode::Pread } else { ReadMode::Mmap };
+        let inner: Arc<dyn FileSystem> = Arc::new(self.disk.clone());
+        let builder = (self.calendar.builder(&self.disk))
+            .file_system(Mappable { inner, writes: self.mapped_writes.clone() })
+            .read_mode(mode)
+            .max_open_files(4)
+            .compaction_threads(if self.seed.is_multiple_of(2) { 2 } else { 1 });
+        if self.has_room { builder.memory_budget(2 << 20) } else { builder }.open()
     }
 
     fn check_cuts_so_far(&mut self) -> Option<Crash> {
@@ -226,6 +274,9 @@ impl Simulation {
 
     fn check_cut(&mut self, disk: &MemoryFs) {
         swap_back(disk);
+        self.check_backup(disk);
+        self.note_if_half_merged(disk);
+        self.repair_if_damaged(disk);
         let calendar = &self.calendar;
         if let Some(copy) = &self.copy {
             match (copy.read)(disk, calendar) {
@@ -242,13 +293,23 @@ impl Simulation {
         self.history.check(&found, true);
     }
 
-    /// Clears the place for the next copy, unknown to the saboteur.
-    fn remove_copy(&mut self) {
-        self.copy = None;
-        for name in self.unsabotaged(|disk| disk.list(COPY.as_ref())).unwrap_or_default() {
-            self.unsabotaged(|disk| disk.remove(&PathBuf::from(COPY).join(&name))).unwrap();
+    /// Clears the place for a copy, and from then on checks what crashes leave there.
+    fn expect_copy(&mut self, read: ReadCopy, expected: State) {
+        self.remove_files_in(COPY);
+        self.copy = Some(Copy { read, expected, is_acknowledged: false });
+    }
+
+    fn read_store_in_copy(disk: &MemoryFs, calendar: &Calendar) -> Result<State> {
+        State::at(&calendar.builder_at(disk, COPY).open_read_only()?, calendar)
+    }
+
+    /// Empties a folder, unknown to the saboteur.
+    fn remove_files_in(&mut self, folder: &str) {
+        let folder = Path::new(folder);
+        for name in self.unsabotaged(|disk| disk.list(folder)).unwrap_or_default() {
+            self.unsabotaged(|disk| disk.remove(&folder.join(&name))).unwrap();
         }
-        let _ = self.unsabotaged(|disk| disk.sync_dir(COPY.as_ref()));
+        let _ = self.unsabotaged(|disk| disk.sync_dir(folder));
         let cuts = std::mem::take(&mut self.saboteur.record().cuts);
         self.check_distinct(cuts);
     }
@@ -276,7 +337,7 @@ fn is_lack_of_descriptors(error: &Error) -> bool {
 }
 
 /// Makes `directory`, and durably gives it `files` under their own names.
-fn put_files(disk: &MemoryFs, directory: &str, files: &Files) {
+pub fn put_files(disk: &MemoryFs, directory: &str, files: &Files) {
     let folders: Vec<_> = Path::new(directory).ancestors().collect();
     folders.iter().rev().skip(1).for_each(|folder| disk.create_dir(folder).unwrap());
     for (path, bytes) in files {
@@ -287,7 +348,8 @@ fn put_files(disk: &MemoryFs, directory: &str, files: &Files) {
 }
 
 fn digest(disk: &MemoryFs) -> u64 {
-    let files = [PATH, ASIDE, COPY].into_iter().flat_map(|directory| files_in(disk, directory));
+    let files =
+        [PATH, ASIDE, COPY, BACKUP].into_iter().flat_map(|directory| files_in(disk, directory));
     files.fold(0, |sum, (path, bytes)| {
         let parts = [sum, hash(path.as_os_str().as_encoded_bytes()), hash(&bytes)];
         hash(parts.map(u64::to_le_bytes).as_flattened())

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use skipstone::fs::MemoryFs;
-use skipstone::{Db, Durability, KeyspaceOptions, Result, Routing};
+use skipstone::{Db, Durability, Error, KeyspaceOptions, Result, Routing};
 
 use super::calendar::Calendar;
 use super::mishaps::HOUR;
-use super::{COPY, Copy, Simulation, State};
+use super::{COPY, Event, Simulation, State};
 
 const KEYSPACES: [&str; 2] = ["a", "b"];
 
@@ -34,8 +34,19 @@ impl Simulation {
         |this| this.keep(Db::sync),
         Self::insert_if_absent,
         Self::transact,
-        Self::drop_keyspace,
+        |this| {
+            let name = this.keyspace();
+            this.drop_keyspace(name);
+        },
         Self::reopen,
+    ];
+    /// A plan with one failing call leaves these out, since it is run once for each call to the disk.
+    const LONG_CALLS: [fn(&mut Self); 5] = [
+        Self::lose_a_conflict,
+        Self::write_into_a_map,
+        Self::merge_in_slices,
+        Self::back_up_and_restore,
+        Self::repair,
     ];
     const MISHAPS: [fn(&mut Self); 6] = [
         Self::swap_directories,
@@ -48,7 +59,9 @@ impl Simulation {
 
     pub(super) fn work(&mut self, rounds: usize) {
         let mishaps = if self.saboteur.plan.has_mishaps { &Self::MISHAPS[..] } else { &[] };
-        let mut kinds = [&Self::FILE_MAKERS[..], &Self::OTHER_CALLS, mishaps].concat();
+        let long =
+            if self.saboteur.plan.failing_call.is_none() { &Self::LONG_CALLS[..] } else { &[] };
+        let mut kinds = [&Self::FILE_MAKERS[..], &Self::OTHER_CALLS, long, mishaps].concat();
         for _ in 0..rounds {
             self.workload_rng.shuffle(&mut kinds);
             for kind in &kinds {
@@ -65,7 +78,7 @@ impl Simulation {
         }
     }
 
-    fn latest(&self) -> State {
+    pub(super) fn latest(&self) -> State {
         self.history.latest().clone()
     }
 
@@ -102,6 +115,11 @@ impl Simulation {
     }
 
     pub(super) fn commit(&mut self) {
+        let is_synced = self.workload_rng.u8(..3) == 0;
+        self.commit_as(is_synced);
+    }
+
+    pub(super) fn commit_as(&mut self, is_synced: bool) {
         let (mut next, mut writes) = (self.latest(), Vec::new());
         for _ in 0..self.workload_rng.usize(1..7) {
             let (name, (key, value), end) = (self.keyspace(), self.pair(), self.key());
@@ -127,7 +145,6 @@ impl Simulation {
             };
             writes.push((name, write));
         }
-        let is_synced = self.workload_rng.u8(..3) == 0;
         self.step(next, is_synced, |db| {
             let mut batch = db.batch();
             for (name, write) in writes {
@@ -153,7 +170,7 @@ impl Simulation {
         let is_moved = |key: &str| *low <= *key && !may_expire(key);
         let moved = next.take(from, is_moved);
         moved.iter().for_each(|(key, value)| next.insert(to, key, value));
-        self.step(next, !moved.is_empty(), |db| {
+        let is_done = self.step(next, !moved.is_empty(), |db| {
             let (from, to) = (db.existing_keyspace(from)?, db.existing_keyspace(to)?);
             db.transact(|tx| {
                 for entry in tx.range(&from, &low..) {
@@ -166,6 +183,23 @@ impl Simulation {
                 Ok(())
             })
         });
+        self.tally.add(Event::Transaction, (is_done && !moved.is_empty()).into());
+    }
+
+    /// A transaction loses to a write of what it has read, and must leave no trace.
+    fn lose_a_conflict(&mut self) {
+        let (mut next, name, (key, value)) = (self.latest(), self.keyspace(), self.pair());
+        next.insert(name, &key, &value);
+        let mut has_conflicted = false;
+        self.step(next, true, |db| {
+            let (mut tx, keyspace) = (db.transaction(), db.existing_keyspace(name)?);
+            tx.get(&keyspace, &key)?;
+            tx.insert(&keyspace, "never committed", "");
+            keyspace.insert(key, value)?;
+            has_conflicted = matches!(tx.commit().unwrap_err(), Error::Conflict(_));
+            Ok(())
+        });
+        self.tally.add(Event::Conflict, has_conflicted.into());
     }
 
     /// Even "it was there" must rest on durable writes.
@@ -209,8 +243,8 @@ impl Simulation {
         self.step(next, false, |db| db.keyspace(name)?.reshard(partitions).map(drop));
     }
 
-    fn drop_keyspace(&mut self) {
-        let (mut next, name) = (self.latest(), self.keyspace());
+    pub(super) fn drop_keyspace(&mut self, name: &str) {
+        let mut next = self.latest();
         next.take(name, |_| true);
         next.partitions.remove(name);
         next.metadata.remove(name);
@@ -218,16 +252,17 @@ impl Simulation {
     }
 
     pub(super) fn reopen(&mut self) {
-        let crash = self.close();
+        let (_, crash) = self.close();
         self.restart(crash);
     }
 
+    pub(super) fn reopen_with_room(&mut self, has_room: bool) {
+        self.has_room = has_room;
+        self.reopen();
+    }
+
     fn checkpoint(&mut self) {
-        let read = |disk: &MemoryFs, calendar: &Calendar| {
-            State::at(&small(disk, COPY, calendar).open_read_only()?, calendar)
-        };
-        self.remove_copy();
-        self.copy = Some(Copy { read, expected: self.latest(), is_acknowledged: false });
+        self.expect_copy(Self::read_store_in_copy, self.latest());
         self.step(self.latest(), false, |db| db.checkpoint(COPY));
         self.copy = None;
     }
@@ -243,13 +278,12 @@ impl Simulation {
         }
         exported.partitions.insert("imported".into(), 1);
         let read = |disk: &MemoryFs, calendar: &Calendar| {
-            let db = small(disk, "/importer", calendar).open()?;
+            let db = calendar.builder_at(disk, "/importer").open()?;
             db.keyspace("imported")?.import_slots(COPY)?;
             State::at(&db, calendar)
         };
 
-        self.remove_copy();
-        self.copy = Some(Copy { read, expected: exported, is_acknowledged: false });
+        self.expect_copy(read, exported);
         let export = |db: &Db| db.keyspace(name)?.export_slots(slots, COPY).map(drop);
         let is_exported = self.step(with.clone(), false, export);
         self.copy = None;
@@ -264,11 +298,4 @@ impl Simulation {
 /// These keys get values with and without a time to live, so that each kind lies beneath the other.
 fn may_expire(key: &str) -> bool {
     key.ends_with(['0', '1', '2', '3'])
-}
-
-fn small(disk: &MemoryFs, path: &str, calendar: &Calendar) -> skipstone::Builder {
-    Db::builder(path)
-        .file_system(disk.clone())
-        .clock(calendar.clock.clone())
-        .memory_budget(64 << 10)
 }
