@@ -1,37 +1,13 @@
 //! A table, read in every way. One that passes `verify` must also agree with itself.
 #![no_main]
 
+use std::ops::Bound::Included;
 use std::sync::Arc;
 
-use skipstone_filter::{Bytes, Kind, Target, hash};
-use skipstone_sstable::{
-    Compression, Cursor, Direction, PrefixRule, Result, Table, Version, Writer, WriterOptions,
-};
+use skipstone_filter::{Bytes, hash};
+use skipstone_sstable::{Cursor, Direction, Result, Table};
 
-skipstone_fuzz::target!(samples, read);
-
-fn samples() -> Vec<Vec<u8>> {
-    let sample = |compression, kind, keys: u64, value_bytes| {
-        let (mut options, value) = (WriterOptions::new(7), vec![b'v'; value_bytes]);
-        (options.compression, options.prefix_rule) = (compression, Some(PrefixRule::Fixed(2)));
-        let mut writer = Writer::new(Vec::new(), options);
-        for number in 0..keys {
-            let expiring = Version::expiring(3, b"old", 9);
-            let versions = [Version::put(300, &value), Version::tombstone(20), expiring];
-            let key = format!("{}:common:{number:03}", number / 8);
-            writer.add(key.as_bytes(), versions.into_iter().take(1 + number as usize % 3)).unwrap();
-        }
-        writer.finish(&[(kind, Target::Rate(0.1))]).unwrap()
-    };
-    vec![
-        sample(Compression::None, Kind::Bloom, 4, 2),
-        sample(Compression::None, Kind::Ribbon, 9, 0),
-        sample(Compression::None, Kind::Bloom, 3, 2100),
-        sample(Compression::Zstd, Kind::Ribbon, 3, 10),
-        // Enough blocks for an index of two levels.
-        sample(Compression::Zstd, Kind::Bloom, 17, 2500),
-    ]
-}
+skipstone_fuzz::target!(skipstone_fuzz::tables::samples, read);
 
 /// The keys that a scan finds, going on after each damaged block as a salvage would.
 fn scan(table: &Arc<Table>, direction: Direction, from: Option<&[u8]>) -> Vec<Vec<u8>> {
@@ -67,6 +43,14 @@ fn read(bytes: &[u8]) -> Result<()> {
             if let Ok(block) = table.find_leaf(key).and_then(|leaf| table.find_block(leaf, key)) {
                 table.prefetch_entry(block, hash(key));
             }
+            if let Some(filter) = table.range_filter().and_then(|block| block.filter()) {
+                let may_contain = filter.may_contain_range(Included(key), Included(key));
+                assert!(!is_whole || key != middle || may_contain);
+            }
+            // A reader of one moment searches a history, and checks only the version that it sees.
+            let get_as_of =
+                |seq| table.get_under(table.find_leaf(key)?, key, hash(key), Some(seq), |_| ());
+            let _ = [2, 20, 400].map(get_as_of);
             let found = table.get(key, hash(key), |_| ());
             assert!(!is_whole || key != middle || matches!(found, Ok(Some(()))));
         }

@@ -9,13 +9,13 @@ use skipstone::{
     Builder, Db, FilterPolicy, Iter, KeyspaceOptions, ManualClock, PrefixRule, Result, Routing,
 };
 
-const PATH: &str = "/db";
+pub const PATH: &str = "/db";
 const KEYS: [&str; 6] = ["", "1", "15", "2", "300", "4"];
 const TTL: Duration = Duration::from_secs(1);
 
 static DISK: LazyLock<MemoryFs> = LazyLock::new(|| make().expect("the disk is sound"));
 
-fn builder(disk: &MemoryFs) -> Builder {
+pub fn builder(disk: &MemoryFs) -> Builder {
     Db::builder(PATH).file_system(disk.clone()).clock(ManualClock::default()).memory_budget(1 << 20)
 }
 
@@ -27,7 +27,7 @@ fn make() -> Result<MemoryFs> {
     let all_options = [
         options().partitions(2).prefix_filter(PrefixRule::Fixed(1)).default_ttl(TTL),
         options().routing(Routing::ranges(["2"])?).filter(FilterPolicy::ribbon(0.1)).metadata("m"),
-        options().routing(Routing::id_modulo(1)?),
+        options().routing(Routing::id_modulo(1)?).range_filter(8.0),
     ];
     let mut keyspaces = Vec::new();
     for (name, options) in ["a", "b", "c"].into_iter().zip(all_options) {
@@ -44,7 +44,10 @@ fn make() -> Result<MemoryFs> {
             batch.commit()?;
         }
         if is_flushed {
-            db.flush()?;
+            // These leave edits that remove a table, a range tombstone and a keyspace.
+            keyspaces[1].ingest([("1", "deleted")])?;
+            keyspaces[1].remove_range("1".."15").and_then(|()| keyspaces[1].compact())?;
+            db.keyspace("dropped").and_then(|_| db.drop_keyspace("dropped"))?;
         }
     }
     db.close()?;
@@ -61,13 +64,21 @@ pub fn file(ending: &str) -> Vec<u8> {
     DISK.map(&path_of(ending)).unwrap().mapped().unwrap().into()
 }
 
-/// Uses the store with `bytes` in place of each of those files.
-pub fn use_with(endings: &[&str], bytes: &[u8]) -> Result<()> {
+/// Gives the file at `path` these `bytes`, whether it was there or not.
+pub fn put(disk: &MemoryFs, path: &Path, bytes: &[u8]) {
+    let _ = disk.remove(path);
+    disk.create(path).and_then(|file| file.write_at(bytes, 0)).unwrap();
+}
+
+/// The store with `bytes` in place of each of those files.
+pub fn disk_with(endings: &[&str], bytes: &[u8]) -> MemoryFs {
     let disk = DISK.after_kill();
-    for path in endings.iter().map(|ending| path_of(ending)) {
-        disk.remove(&path).and_then(|()| disk.create(&path)?.write_at(bytes, 0)).unwrap();
-    }
-    use_store(disk, bytes)
+    endings.iter().for_each(|ending| put(&disk, &path_of(ending), bytes));
+    disk
+}
+
+pub fn use_with(endings: &[&str], bytes: &[u8]) -> Result<()> {
+    use_store(disk_with(endings, bytes), bytes)
 }
 
 /// Uses a store that has no file but `name`, with these `bytes`.
@@ -75,11 +86,11 @@ pub fn use_alone(name: &str, bytes: &[u8]) -> Result<()> {
     let disk = DISK.after_kill();
     let names = disk.list(PATH.as_ref()).unwrap();
     names.iter().for_each(|name| disk.remove(&Path::new(PATH).join(name)).unwrap());
-    disk.create(&Path::new(PATH).join(name)).and_then(|file| file.write_at(bytes, 0)).unwrap();
+    put(&disk, &Path::new(PATH).join(name), bytes);
     use_store(disk, bytes)
 }
 
-fn use_store(disk: MemoryFs, bytes: &[u8]) -> Result<()> {
+pub fn use_store(disk: MemoryFs, bytes: &[u8]) -> Result<()> {
     read(&builder(&disk).open_read_only()?)?;
 
     // Writing takes far longer than reading, so only some inputs go on to it.
