@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use skipstone_sstable::MAX_SEQ;
 use skipstone_sstable::codec::{Decoder, checksum};
 
 use crate::error::{Error, IoContext, Result};
@@ -261,7 +262,9 @@ pub(crate) fn record_at(id: u64, bytes: &[u8], start: usize) -> Option<Record<'_
     let (first_seq, durable_seq) = (input.u64()?, input.u64()?);
     let payload = input.take(len as usize)?;
     let is_whole = header_sum == checksum(seed, header) && payload_sum == checksum(seed, payload);
-    is_whole.then_some(Record { start, first_seq, durable_seq, payload })
+    // No store counts so far, and counting on from there could overflow.
+    let is_possible = first_seq.max(durable_seq) <= MAX_SEQ / 4;
+    (is_whole && is_possible).then_some(Record { start, first_seq, durable_seq, payload })
 }
 
 /// The payload's length and the first sequence number that a record claims, which may be damaged.

@@ -163,6 +163,8 @@ mod tests {
                 Email,
                 &["Lee", "a@b", "@b.example", "a b@c.example", "a@b@c.example", "1|a@b.example"],
             ),
+            // Their stored forms would have a semicolon, and more than 64 bytes before the @.
+            (Email, &["a\u{37e}b@c.example", &format!("{}@c.example", "İ".repeat(32))]),
             (Email, &["a\u{200b}b@c.example", "a..b@c.example", "a@b.example:secret"]),
         ] {
             texts.iter().for_each(|text| assert!(!keys.accepts(text.as_bytes()), "{text}"));

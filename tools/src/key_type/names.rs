@@ -47,17 +47,16 @@ pub(super) fn email(text: &[u8], key: &mut Vec<u8>) -> Result<(), &'static str> 
     let text = str::from_utf8(text).map_err(|_| "it is not UTF-8; see --encoding")?;
     let text = text.strip_prefix("mailto:").unwrap_or(text);
     let (mailbox, host) = text.rsplit_once('@').ok_or("it has no @")?;
+    // What is checked is what will be stored: NFC turns some characters into ASCII punctuation.
+    let normalised = (!mailbox.is_ascii()).then(|| String::from_iter(mailbox.to_lowercase().nfc()));
+    let mailbox = normalised.as_deref().unwrap_or(mailbox);
     // The standard allows these, but in a list they are a comment's mark or a separator.
     let is_misread = mailbox.starts_with(['#', '"']) || mailbox.contains('|');
     let hides = !mailbox.is_ascii() && mailbox.contains(super::is_blank);
     if is_misread || hides || !EmailAddress::is_valid_local_part(mailbox) {
         return Err("what stands before the @ is not a mailbox's name");
     }
-    if mailbox.is_ascii() {
-        key.extend(mailbox.bytes().map(|byte| byte.to_ascii_lowercase()));
-    } else {
-        key.extend_from_slice(String::from_iter(mailbox.to_lowercase().nfc()).as_bytes());
-    }
+    key.extend(mailbox.bytes().map(|byte| byte.to_ascii_lowercase()));
     key.push(b'@');
     domain(host.as_bytes(), key).map_err(|_| "what follows the @ is not a domain name")
 }
