@@ -19,17 +19,18 @@ if [[ $pattern != --check ]]; then
     cd "$copy"
 fi
 
-# run_tests TESTS: runs the tests with that in their name, into the file `log`. It ends the script if
-# they do not build.
+# run_tests TESTS: runs the tests with that in their name, into the file `log`. They are among the fault
+# tests, unless `store/` or `filters/` comes first. It ends the script if they do not build.
 run_tests() {
-    local run=(cargo test --quiet --package skipstone --no-default-features)
+    local run=(cargo test --quiet --package)
     case $1 in
-    interleavings*) run+=(--lib) ;;
-    model*) run+=(--test store) ;;
-    *) run+=(--test faults) ;;
+    interleavings*) run+=(skipstone --lib) ;;
+    store/*) run+=(skipstone --test store) ;;
+    filters/*) run+=(skipstone-filter --test filters) ;;
+    *) run+=(skipstone --test faults) ;;
     esac
     "${run[@]}" --no-run 2>log || { cat log && exit 1; }
-    "${run[@]}" -- "$1" >log 2>&1
+    "${run[@]}" -- "${1#*/}" >log 2>&1
 }
 
 # judge NAME TESTS: TESTS must fail. The model test must also shrink its failure to a short case.
@@ -37,7 +38,7 @@ judge() {
     local name=$1 tests=$2 operations
     if run_tests "$tests"; then
         echo "MISSED  $name" && failed=1
-    elif [[ $tests != model* ]]; then
+    elif [[ $tests != store/model* ]]; then
         echo "caught  $name ($tests)"
     elif operations=$(grep -oE 'shrunk to 1?[0-9] operations' log); then
         echo "caught  $name ($tests, $operations)"
@@ -67,7 +68,7 @@ plant() {
 
 cuts=crashes::a_power_cut
 flips=damage::each_byte
-model=model::every_filter_policy_with_one_partition
+model=store/model::every_filter_policy_with_one_partition
 
 # The log and the tables.
 plant "the log is not synced" $cuts src/write/wal.rs \
@@ -78,6 +79,10 @@ plant "a frozen log is not synced" $cuts src/write/group_commit.rs 'logs.iter().
 plant "recovery trusts the page cache" io_errors::a_failed src/write/wal.rs '&bytes[synced..end]' '&bytes[..0]'
 plant "recovery leaves a torn tail" log_tail src/write/wal.rs 'file.set_len(end as u64)' 'std::io::Result::Ok(())'
 plant "a damaged log passes for a torn one" log_tail src/write/replay.rs 'if synced_seq > last_seq' 'if false'
+plant "a write into a map lacks a byte" $cuts src/write/wal.rs \
+    'map.write_at(record, self.end)' 'map.write_at(&record[1..], self.end)'
+plant "a log that a backup has linked to is written in place" identity::a_copy_made src/write/wal.rs \
+    'doing("open", &path)?.has_other_names' 'doing("open", &path).is_err()'
 plant "a background failure is not reported" io_errors::each src/engine/threads.rs \
     'Err(error) => store.report(error.clone()),' 'Err(_) => {}'
 
@@ -91,6 +96,16 @@ plant "an edit leaves out the tables that it removes" $cuts src/catalog/changes.
     'changes.extend(old_tables.into_keys().map(Change::RemoveTable));' ''
 plant "a damaged copy of the manifest is not mended" $flips src/manifest/reader.rs '(!is_confirmed).then_some' 'false.then_some'
 plant "an older manifest is believed" damage::an_older src/engine/unlisted.rs '(is_ours && is_new && is_later)' 'false'
+plant "a rewritten manifest is not synced before the marker" crashes::the_upgrade src/manifest/writer.rs \
+    'self.directory.sync().map(|()| file)' 'Result::Ok(file)'
+
+# The format.
+plant "an upgrade replaces the old manifest first" crashes::the_upgrade src/manifest/writer.rs \
+    $'writer.rewrite(state)?;\n' $'writer.write_marker(0, time_ms)?;\nwriter.rewrite(state)?;\n'
+plant "writer and reader both change a record's seed" store/format::writing src/manifest/files.rs \
+    '.wrapping_add(offset as u64)' '.wrapping_sub(offset as u64)'
+plant "a table no longer says which partition it is of" store/format::writing src/compaction/output.rs \
+    'owner.partition + partition as u32' 'owner.partition'
 
 # A store's identity.
 plant "the store goes by its path" $cuts src/fs/directory.rs 'held.unwrap_or_else(|| fs.clone())' 'fs.clone()'
@@ -121,6 +136,44 @@ plant "snapshots are ignored" $model src/compaction/retention.rs 'snapshots.dedu
 plant "a merge takes itself for the bottom" growth::deleted src/compaction/job.rs 'is_bottom: step.is_bottom' 'is_bottom: true'
 plant "a range tombstone is forgotten early" $cuts src/catalog/layout.rs '.any(|table| table.predates(tombstone.seq))' '.any(|_| false)'
 plant "a snapshot loses versions beside writers" threads::every src/compaction/retention.rs 'snapshots.dedup();' 'snapshots.clear();'
+
+# Merges in slices.
+plant "a cut takes itself for the bottom" $cuts src/compaction/job.rs \
+    'run.number < target_run' 'run.number < target_run && inputs.len() > 1'
+plant "a slice leaves out a table that overlaps its stretch" $cuts src/compaction/slices.rs \
+    'last.max_key = last.max_key.max(table.max_key);' 'last.max_key = table.max_key;'
+plant "an edit leaves out a table that has only moved" store/upkeep src/catalog/changes.rs \
+    '.is_none_or(|(old_place, _)| old_place != place)' '.is_none()'
+
+# Transactions.
+conflicts=store/transactions::any_kind
+plant "a commit is not checked under the lock" $conflicts src/transaction/mod.rs \
+    'conflict = self.find_conflict(&footprint, checked_seq)?;' 'let _ = checked_seq;'
+plant "a scan is not part of what was read" store/serializable::seeded src/transaction/read_set.rs \
+    '!ranges.is_empty() &&' 'false &&'
+plant "a conflict that was flushed is missed" $conflicts src/read/changes.rs 'self.view.min_read_seq <= seq' 'seq < u64::MAX'
+plant "a key that expires is no conflict" store/transactions::a_lease src/transaction/mod.rs '!self.runs_alone' 'false'
+
+# Range filters.
+plant "a range that meets two tables is ruled out" $cuts src/read/query.rs \
+    '_ => (RangeVerdict::Seek, None),' '_ => (RangeVerdict::SkippedByRangeFilter, None),'
+plant "a range filter stops at a bound's first segment" filters/range::no_range_that filter/src/range/mod.rs \
+    'first..first + 2' 'first..first + 1'
+
+# Repairs.
+plant "a repair uncovers older values" repair::tables::the_filter src/repair/tables.rs \
+    'output.add(key, [Version::tombstone(older.seq)])' 'Ok(())'
+plant "a repair keeps the value of a damaged record" repair::logs src/repair/logs.rs \
+    'if at < RECORD_HEADER_BYTES { Trust::Whole }' 'if at < usize::MAX { Trust::Whole }'
+plant "a repair removes files before its edit" $cuts src/repair/mod.rs \
+    'let durable_seq = manifest' 'replaced.iter().for_each(|path| directory.discard(path)); let durable_seq = manifest'
+
+# Backups.
+plant "a backup's table is not synced" backups::a_crash_at src/bulk/image.rs 'file.sync().doing("sync", path)?;' ''
+plant "a refresh does not allow for its new tables first" backups::a_crash_at src/bulk/backup/folder.rs \
+    'ManifestWriter::create(directory, store_id, &same, time_ms)?;' ''
+plant "a backup keeps a layer that the store has lost" store/backups::writes_that src/bulk/layers.rs \
+    '.1 != fingerprint' '.1 != fingerprint && false'
 
 # What readers see.
 plant "a write is seen before its sync" threads::every src/store/mod.rs \

@@ -4,7 +4,7 @@
 #   scripts/reliability.sh [STAGE...]
 #
 # The stages are faults, full-disk, loom, valgrind, large-filters, planted-bugs, hard-keys, fuzz and
-# soak. With none it runs them all, which takes about an hour and a half.
+# soak. With none it runs them all, which takes some hours.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

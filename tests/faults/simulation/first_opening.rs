@@ -36,7 +36,9 @@ impl FirstOpening {
     pub fn under_power_cuts(&mut self, cuts_in_a_row: usize) -> Vec<MemoryFs> {
         let (mut disks, mut seen) = (vec![self.untouched.after_kill()], HashSet::new());
         let mut all = Vec::new();
-        let plan = Plan { cuts_per_call: 6, ..Plan::default() };
+        // Few cuts keep some of the unsynced names and lose others, so it takes many to try those.
+        let cuts_per_call = if cuts_in_a_row == 1 { 32 } else { 6 };
+        let plan = Plan { cuts_per_call, ..Plan::default() };
         for _ in 0..cuts_in_a_row {
             for disk in std::mem::take(&mut disks) {
                 let (saboteur, opened) = self.open(&disk, plan);
