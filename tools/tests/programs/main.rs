@@ -3,6 +3,7 @@
 // The scenarios run the programs through `sh`.
 #![cfg(unix)]
 
+mod format;
 mod golden;
 mod inspection;
 mod key_files;
