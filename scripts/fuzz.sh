@@ -29,7 +29,8 @@ for target in "${targets[@]}"; do
         ulimit -c 0 -S -t "$seconds"
         # The key files' reader has many remarks. To see why an input fails, give it to the target alone.
         TMPDIR=$scratch exec "fuzz/target/$host/release/$target" "fuzz/corpus/$target" -close_fd_mask=2 \
-            -artifact_prefix="fuzz/artifacts/$target/" -max_len=8192 -len_control=0 -malloc_limit_mb=512
+            -artifact_prefix="fuzz/artifacts/$target/" -max_len=8192 -len_control=0 -malloc_limit_mb=512 \
+            -timeout=20
     ) || status=$?
     # The limit ends a run that has found nothing.
     ((status > 128)) && [[ $(kill -l "$status") == XCPU ]] || exit 1

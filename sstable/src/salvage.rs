@@ -316,7 +316,9 @@ impl Walk {
             }
         }
         Ok(end.unwrap_or_else(|| {
-            let next = (start + header.span(head, header.count - 1).start).next_multiple_of(ALIGN);
+            // The walk must move on, whatever the header says.
+            let last = header.span(head, header.count - 1).start.max(1);
+            let next = (start + last).next_multiple_of(ALIGN);
             self.lose(start..next, None);
             next
         }))
