@@ -1,5 +1,11 @@
 //! Tests of the two programs and the key-file reader, one module a scenario.
 
+// The scenarios run the programs through `sh`.
+#![cfg(unix)]
+
+mod format;
+mod golden;
+mod inspection;
 mod key_files;
 
 // The other scenarios run the programs through `sh`. `scripts/platforms.sh` points them at the
