@@ -80,9 +80,7 @@ impl View {
     #[inline(always)]
     pub fn find_in_memtables(&self, key: &[u8], hash: u64, seq: u64) -> Option<Version<'_>> {
         for memtable in self.memtables.iter() {
-            if memtable.may_contain(hash)
-                && let version @ Some(_) = memtable.get(key, hash, seq)
-            {
+            if let version @ Some(_) = memtable.get(key, hash, seq) {
                 return version;
             }
         }

@@ -103,9 +103,6 @@ impl Index {
 
     #[inline]
     pub fn find<'a>(&'a self, arena: &'a Arena, key: &[u8], hash: u64) -> Option<Record<'a>> {
-        if !self.bloom.may_contain(hash) {
-            return None;
-        }
         match self.probe(arena, key, hash) {
             Probe::Found(_, record) => Some(record),
             Probe::Vacant(_) => None,

@@ -80,8 +80,11 @@ impl Memtable {
     }
 
     /// The newest version of `key` that a reader at `seq` sees.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &[u8], hash: u64, seq: u64) -> Option<Version<'_>> {
+        if !self.may_contain(hash) {
+            return None;
+        }
         self.index.find(&self.arena, key, hash)?.version_at(seq)
     }
 
