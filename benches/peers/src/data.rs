@@ -26,6 +26,11 @@ const FOLDERS: [&str; 8] =
 
 const USER_FILES: [&str; 4] = ["address", "orders", "profile", "settings"];
 
+const CACHE_NAMESPACE: &str = "timeline:ranking:impressions:v12";
+
+/// The numbers in [`Shape::Padded`] keys are shuffled in blocks of two to this power.
+const SHUFFLED_BITS: u32 = 26;
+
 /// What keys look like.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Shape {
@@ -41,6 +46,11 @@ pub enum Shape {
     Path,
     /// Big-endian even integers, written in order. The odd ones between them are absent.
     Sequential,
+    /// As in RocksDB's `db_bench`: a small big-endian integer, and the digit 0 up to 48 bytes. They
+    /// are written in random order.
+    Padded,
+    /// 66 bytes of text: a namespace that all share, and two random IDs in hex.
+    Namespaced,
 }
 
 /// The SplitMix64 finaliser: a bijection, so distinct IDs get distinct codes.
@@ -51,11 +61,19 @@ pub fn mix(mut x: u64) -> u64 {
     x ^ (x >> 31)
 }
 
+/// A bijection that scrambles the low [`SHUFFLED_BITS`] of `id`, and keeps the others.
+fn shuffle(id: u64) -> u64 {
+    let mask = (1 << SHUFFLED_BITS) - 1;
+    let scramble = |low: u64, odd: u64| (low ^ low >> (SHUFFLED_BITS / 2)).wrapping_mul(odd) & mask;
+    id & !mask | [0x1ce4_e5b9, 0x1331_11eb, 0x7f4a_7c15].into_iter().fold(id & mask, scramble)
+}
+
 impl Shape {
     /// The code of entry number `id`.
     pub fn code(self, id: u64) -> u64 {
         match self {
             Shape::Sequential => id * 2,
+            Shape::Padded => shuffle(id),
             Shape::Path => mix(id / 4) & !3 | (id % 4),
             _ => mix(id),
         }
@@ -69,16 +87,16 @@ impl Shape {
     /// Whether the keys are text, and so not spread evenly over all byte strings.
     #[cfg(feature = "rocksdb")]
     pub fn is_text(self) -> bool {
-        matches!(self, Shape::Url | Shape::Path)
+        matches!(self, Shape::Url | Shape::Path | Shape::Namespaced)
     }
 
     /// The bounds of all keys with the same ID as the key with this code: the same user in a path,
-    /// the same URL, or else the same first eight bytes.
+    /// the same URL or cache key, or else the same first eight bytes.
     pub fn range_of_id(self, code: u64) -> [Vec<u8>; 2] {
         let mut low = self.key(code);
         match self {
             Shape::Path => low.truncate(low.len() - USER_FILES[code as usize % 4].len()),
-            Shape::Url => {}
+            Shape::Url | Shape::Namespaced => {}
             _ => low.truncate(8),
         }
         let mut high = low.clone();
@@ -99,6 +117,8 @@ impl Shape {
         let words = match self {
             Shape::Url => return append_url(code, out),
             Shape::Path => return append_path(code, out),
+            Shape::Padded => return append_padded(code, out),
+            Shape::Namespaced => return append_namespaced(code, out),
             Shape::Sequential => 1,
             Shape::Random | Shape::NearMiss => 2,
             Shape::Digest => 4,
@@ -116,7 +136,24 @@ fn append_url(code: u64, out: &mut Vec<u8>) {
     out.extend_from_slice(FOLDERS[(code >> 59) as usize % 8].as_bytes());
     out.extend_from_slice(FOLDERS[(code >> 56) as usize % 8].as_bytes());
     out.extend_from_slice(b"item-");
-    out.extend((0..14).rev().map(|digit| b"0123456789abcdef"[(code >> (4 * digit)) as usize % 16]));
+    append_hex(code, 14, out);
+}
+
+fn append_hex(word: u64, digits: u32, out: &mut Vec<u8>) {
+    out.extend((0..digits).rev().map(|at| b"0123456789abcdef"[(word >> (4 * at)) as usize % 16]));
+}
+
+fn append_padded(code: u64, out: &mut Vec<u8>) {
+    out.extend_from_slice(&code.to_be_bytes());
+    out.extend_from_slice(&[b'0'; 40]);
+}
+
+fn append_namespaced(code: u64, out: &mut Vec<u8>) {
+    out.extend_from_slice(CACHE_NAMESPACE.as_bytes());
+    for id in [code, mix(!code)] {
+        out.push(b':');
+        append_hex(id, 16, out);
+    }
 }
 
 fn append_path(code: u64, out: &mut Vec<u8>) {
@@ -148,7 +185,7 @@ impl Keys {
     pub fn push_absent(&mut self, stored_id: u64, random: u32) {
         let flip = match self.shape {
             Shape::NearMiss => (random % 255) as u8 + 1,
-            Shape::Sequential => 1,
+            Shape::Sequential | Shape::Padded => 1,
             _ => return self.push(self.shape.absent_code(random)),
         };
         self.push(self.shape.code(stored_id));
@@ -169,27 +206,37 @@ impl Keys {
 /// The source of all values. Handing one out copies nothing, so it can be done while timing.
 pub struct Values {
     pool: Vec<u8>,
-    length: usize,
+    first_length: usize,
+    /// The lengths that an updated value may have, all equally likely.
+    later_lengths: Vec<u16>,
 }
 
 impl Values {
-    /// Values of `length` bytes. Every 25 random bytes are repeated once, for zstd to find.
-    pub fn new(length: usize) -> Self {
+    /// Values of `first_length` bytes. An update picks one of `later_lengths`, if there are any.
+    /// Every 25 random bytes are repeated once, for zstd to find.
+    pub fn new(first_length: usize, later_lengths: Vec<u16>) -> Self {
+        let longest = later_lengths.iter().map(|&it| it.into()).fold(first_length, usize::max);
         let mut random = SmallRng::seed_from_u64(0);
         let mut pool = Vec::new();
-        while pool.len() < POOL_BYTES + length {
+        while pool.len() < POOL_BYTES + longest {
             let mut piece = [0; 25];
             random.fill_bytes(&mut piece);
             pool.extend(piece.iter().chain(&piece));
         }
-        Values { pool, length }
+        Values { pool, first_length, later_lengths }
     }
 
     /// The value of the entry with this code, after `version` updates.
     #[inline]
     pub fn get(&self, code: u64, version: u32) -> &[u8] {
-        let start = mix(code ^ u64::from(version).rotate_right(16)) as usize % POOL_BYTES;
-        &self.pool[start..start + self.length]
+        let random = mix(code ^ u64::from(version).rotate_right(16)) as usize;
+        let length = match self.later_lengths.len() {
+            choices @ 1.. if version > 0 => {
+                self.later_lengths[random / POOL_BYTES % choices].into()
+            }
+            _ => self.first_length,
+        };
+        &self.pool[random % POOL_BYTES..][..length]
     }
 }
 
@@ -198,8 +245,16 @@ mod tests {
     use super::*;
     use std::collections::{BTreeSet, HashSet};
 
-    const SHAPES: [Shape; 6] =
-        [Shape::Random, Shape::NearMiss, Shape::Digest, Shape::Url, Shape::Path, Shape::Sequential];
+    const SHAPES: [Shape; 8] = [
+        Shape::Random,
+        Shape::NearMiss,
+        Shape::Digest,
+        Shape::Url,
+        Shape::Path,
+        Shape::Sequential,
+        Shape::Padded,
+        Shape::Namespaced,
+    ];
 
     #[test]
     fn keys_sort_as_their_codes_do() {

@@ -64,7 +64,7 @@ struct Arguments {
     /// Warm such a case up for this share of the usual number of lookups
     #[arg(long, value_name = "PERCENT", default_value_t = 100)]
     warm_up: u16,
-    /// Rounds of each row [default: 5 in `main`, `cold` and `cold-text`, otherwise 3]
+    /// Rounds of each row [default: 3 to 7, by case]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
     /// Rounds of each load [default: 3 up to 1M entries, otherwise 1]

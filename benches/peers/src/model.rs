@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use crate::data::{Keys, Shape, Values};
 use crate::plan::Setup;
+use crate::work::production;
 
 /// A running hash of answers, which depends on their order.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -67,9 +68,10 @@ pub struct Model {
 impl Model {
     /// The model of a store just loaded as `setup` says.
     pub fn new(setup: &Setup) -> Self {
+        let later_lengths = setup.pareto_updates.then(production::value_lengths);
         Model {
             shape: setup.shape,
-            values: Values::new(setup.value_bytes),
+            values: Values::new(setup.value_bytes, later_lengths.unwrap_or_default()),
             ids: setup.entries,
             loaded_ids: setup.entries,
             loaded: OnceLock::new(),

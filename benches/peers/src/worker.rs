@@ -19,7 +19,9 @@ use crate::plan::{Contender, Row, Setup, State};
 use crate::results::{Metric, Sample};
 use crate::stores::Folder;
 use crate::work::reads::Lookups;
-use crate::work::{Round, disk, load, mixed, overwrite, per_operation, reads, threads, time};
+use crate::work::{
+    Round, disk, load, mixed, overwrite, per_operation, production, reads, threads, time,
+};
 
 /// What a worker is started with.
 #[derive(Serialize, Deserialize)]
@@ -280,6 +282,8 @@ pub fn run_on_open_store(engine: &impl Engine, model: &mut Model, round: &Round)
         YcsbA | YcsbB | YcsbC | YcsbD | YcsbE | YcsbF => {
             warm(engine, model, |model| mixed::ycsb(engine, model, round))
         }
+        Mixgraph => warm(engine, model, |model| production::mixgraph(engine, model, round)),
+        TwitterCache => warm(engine, model, |model| production::cache(engine, model, round)),
         InsertIfAbsent => {
             warm(engine, model, |model| mixed::insert_if_absent(engine, model, round))
         }

@@ -28,7 +28,7 @@ fn every_case_runs_and_its_report_can_be_made_again() {
     let read = || files.each_ref().map(|path| fs::read_to_string(path).unwrap());
     let first = read();
     let has_loop_device = !progress.contains("read-ahead: skipped: a loop device needs");
-    assert_eq!(first[0].matches("### ").count(), 24 + 2 * usize::from(has_loop_device));
+    assert_eq!(first[0].matches("### ").count(), 26 + 2 * usize::from(has_loop_device));
 
     files.iter().for_each(|path| fs::remove_file(path).unwrap());
     succeed(&["--render", out_path]);

@@ -78,7 +78,7 @@ fn is_usual_read(row: Row) -> bool {
 
 /// The published suite.
 pub fn cases() -> Vec<Case> {
-    [cases_in_memory(), cases_of_writes(), cases_on_disk()].concat()
+    [cases_in_memory(), cases_of_writes(), cases_on_disk(), cases_from_production()].concat()
 }
 
 fn cases_in_memory() -> Vec<Case> {
@@ -195,5 +195,19 @@ fn cases_on_disk() -> Vec<Case> {
         beyond_memory("half-filters", "Larger than memory, with room for half the filters", true),
         ranges("ranges", "Short scans of digests", Shape::Digest),
         ranges("ranges-paths", "Short scans of IDs within paths", Shape::Path),
+    ]
+}
+
+fn cases_from_production() -> Vec<Case> {
+    let case = |name, title, setup, wanted| {
+        let case = Case::new(name, title, Setup { entries: 5_000_000, ..setup });
+        Case { rounds: 7, ..case.shelved(State::Flushed).only(|row| row == wanted) }
+    };
+    let graph =
+        Setup { shape: Shape::Padded, value_bytes: 43, pareto_updates: true, ..Setup::PLAIN };
+    let cache = Setup { shape: Shape::Namespaced, value_bytes: 8, ..Setup::PLAIN };
+    vec![
+        case("mixgraph", "Facebook's social graph", graph, Mixgraph),
+        case("twitter-cache", "Twitter's cache cluster 27", cache, TwitterCache),
     ]
 }

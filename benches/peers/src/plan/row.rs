@@ -34,6 +34,8 @@ pub enum Row {
     YcsbD,
     YcsbE,
     InsertIfAbsent,
+    Mixgraph,
+    TwitterCache,
     BesideWriterAbsent,
     BesideWriterPresent,
     #[value(name = "synced-1")]
@@ -90,6 +92,8 @@ impl Row {
             Row::YcsbE => "YCSB E (short scans, 5% inserts)",
             Row::YcsbF => "YCSB F (50% read-modify-write)",
             Row::InsertIfAbsent => "multi_insert_if_absent, per key",
+            Row::Mixgraph => "mixgraph (14% puts, 1% scans)",
+            Row::TwitterCache => "Twitter cache (15% sets, 81% of gets miss)",
             Row::BesideWriterAbsent => "reader beside a writer, absent key",
             Row::BesideWriterPresent => "reader beside a writer, present key",
             Row::Synced1 => "synced commit, 1 writer",
@@ -134,8 +138,15 @@ impl Row {
 
     /// Whether the row is one of the main case's, or could be but for its time.
     pub fn is_general(self) -> bool {
-        let has_own_case = self.reaches_disk() || matches!(self, Row::Overwrite | Row::PacedWrites);
+        let has_own_case = self.reaches_disk()
+            || self.is_from_production()
+            || matches!(self, Row::Overwrite | Row::PacedWrites);
         !has_own_case || self == Row::ColdGet
+    }
+
+    /// Whether the row is modelled on a service's published traffic.
+    pub fn is_from_production(self) -> bool {
+        matches!(self, Row::Mixgraph | Row::TwitterCache)
     }
 
     /// Whether the row is one of the very short scans, which have cases of their own.

@@ -10,6 +10,9 @@ pub struct Setup {
     pub entries: u64,
     pub shape: Shape,
     pub value_bytes: usize,
+    /// Whether updates have the value sizes of `mixgraph`, and not `value_bytes`.
+    #[serde(default)]
+    pub pareto_updates: bool,
     /// Skipstone's partitions. The peers have none.
     pub partitions: usize,
     pub zstd: bool,
@@ -44,6 +47,7 @@ impl Setup {
         entries: 1_000_000,
         shape: Shape::Random,
         value_bytes: 100,
+        pareto_updates: false,
         partitions: 1,
         zstd: false,
         pread: false,

@@ -73,6 +73,7 @@ pub fn targets(case: &str, ours: Contender, measure: Measure) -> Vec<Target> {
         }
         ("cold" | "cold-text", Metric::Time) => return cold_targets(row),
         ("cold" | "cold-text", _) if row == Row::ColdGet => return vec![Target::Pages(1.0)],
+        ("mixgraph" | "twitter-cache", _) => return vec![Target::Faster(Peer::BetterLsm, 2.0)],
         ("read-ahead", Metric::Time) => return vec![Target::Within(Peer::LargeReadAhead, 1.3)],
         ("beyond-memory", Metric::Time) => return vec![Target::Faster(Peer::Best, 3.0)],
         ("half-filters", Metric::Time) => return vec![Target::Faster(Peer::Best, 1.0)],

@@ -199,7 +199,7 @@ impl Runner<'_> {
             };
             let mut worker = Worker::start(contender, case.setup, folder)?;
             worker.ask(Request::Open)?;
-            if case.runs_any(contender, Row::is_read) {
+            if case.runs_any(contender, |row| row.is_read() || row.is_from_production()) {
                 worker.ask(Request::Verify)?;
             }
             self.workers.push(worker);

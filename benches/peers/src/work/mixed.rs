@@ -17,6 +17,23 @@ use crate::results::Sample;
 /// YCSB's default skew.
 pub const ZIPF_EXPONENT: f64 = 0.99;
 
+/// What a workload asks for next. The numbers are the codes of keys.
+#[derive(Clone, Copy)]
+pub enum Step {
+    Read(u64),
+    /// Reads a key that is never written.
+    Miss(u64),
+    Scan {
+        start: u64,
+        limit: usize,
+    },
+    /// Writes a new key.
+    Insert,
+    Update(u64),
+    ReadAndUpdate(u64),
+}
+
+/// A step as the engine is given it, beside its key.
 enum Operation {
     Read,
     Scan { limit: usize },
@@ -24,54 +41,49 @@ enum Operation {
     ReadAndWrite { code: u64, version: u32 },
 }
 
-/// Draws a round of a YCSB workload, applying it to the model as it goes.
-fn draw_ycsb(model: &mut Model, round: &Round) -> Result<(Keys, Vec<Operation>, Digest)> {
-    let write_share = match round.row {
-        Row::YcsbA | Row::YcsbF => 0.5,
-        Row::YcsbC => 0.0,
-        _ => 0.05,
-    };
-    let count = round.operations(if round.row == Row::YcsbE { 50e3 } else { 500e3 });
-    let ids = model.ids;
-    let ranks = Zipf::new(ids as f64, ZIPF_EXPONENT).map_err(anyhow::Error::msg)?;
-    let mut random = round.random();
-    let (mut keys, mut expected) = (Keys::new(model.shape), Digest::default());
-    let draw = |_| {
-        let rank = random.sample(ranks) as u64;
-        // D favours the newest entries. The others scatter their favourites over all ages.
-        let loaded = model.loaded().len() as u64;
-        let id = if round.row == Row::YcsbD { model.ids - rank } else { mix(rank) % loaded };
-        let mut code = model.shape.code(id);
-        let operation = match (round.row, random.random_bool(write_share)) {
-            (Row::YcsbE, false) => {
-                let limit = random.random_range(1..=100);
-                model.expect_scan(code, limit, &mut expected);
-                Operation::Scan { limit }
-            }
-            (_, false) => {
+impl Step {
+    /// Applies the step to the model and adds its answers to `expected`. Returns its key's code too.
+    fn apply(self, model: &mut Model, expected: &mut Digest) -> (u64, Operation) {
+        match self {
+            Step::Read(code) => {
                 expected.answer(model.get(code));
-                Operation::Read
+                (code, Operation::Read)
             }
-            (Row::YcsbD | Row::YcsbE, true) => {
-                code = model.insert();
-                Operation::Write { code, version: 0 }
+            Step::Miss(code) => {
+                expected.answer(None);
+                (code, Operation::Read)
             }
-            (Row::YcsbF, true) => {
+            Step::Scan { start, limit } => {
+                model.expect_scan(start, limit, expected);
+                (start, Operation::Scan { limit })
+            }
+            Step::Insert => {
+                let code = model.insert();
+                (code, Operation::Write { code, version: 0 })
+            }
+            Step::Update(code) => (code, Operation::Write { code, version: model.update(code) }),
+            Step::ReadAndUpdate(code) => {
                 expected.answer(model.get(code));
-                Operation::ReadAndWrite { code, version: model.update(code) }
+                (code, Operation::ReadAndWrite { code, version: model.update(code) })
             }
-            (_, true) => Operation::Write { code, version: model.update(code) },
-        };
-        keys.push(code);
-        operation
-    };
-    let operations = (0..count).map(draw).collect();
-    Ok((keys, operations, expected))
+        }
+    }
 }
 
-/// Runs a round of the YCSB workload that `round` names.
-pub fn ycsb(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sample> {
-    let (keys, operations, expected) = draw_ycsb(model, round)?;
+/// Draws `count` steps and works out their answers, and then times the engine on them.
+pub fn run_steps(
+    engine: &impl Engine,
+    model: &mut Model,
+    count: usize,
+    mut draw: impl FnMut(&Model) -> Step,
+) -> Result<Sample> {
+    let (mut keys, mut expected) = (Keys::new(model.shape), Digest::default());
+    let mut operations = Vec::with_capacity(count);
+    for _ in 0..count {
+        let (code, operation) = draw(model).apply(model, &mut expected);
+        keys.push(code);
+        operations.push(operation);
+    }
     let mut reader = engine.reader()?;
     let seconds = checked(expected, |digest| {
         keys.iter().zip(&operations).try_for_each(|(key, operation)| match *operation {
@@ -84,7 +96,33 @@ pub fn ycsb(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sa
             }
         })
     })?;
-    Ok(per_operation(seconds, operations.len()))
+    Ok(per_operation(seconds, count))
+}
+
+/// Runs a round of the YCSB workload that `round` names.
+pub fn ycsb(engine: &impl Engine, model: &mut Model, round: &Round) -> Result<Sample> {
+    let write_share = match round.row {
+        Row::YcsbA | Row::YcsbF => 0.5,
+        Row::YcsbC => 0.0,
+        _ => 0.05,
+    };
+    let count = round.operations(if round.row == Row::YcsbE { 50e3 } else { 500e3 });
+    let ranks = Zipf::new(model.ids as f64, ZIPF_EXPONENT).map_err(anyhow::Error::msg)?;
+    let mut random = round.random();
+    run_steps(engine, model, count, |model| {
+        let rank = random.sample(ranks) as u64;
+        // D favours the newest entries. The others scatter their favourites over all ages.
+        let loaded = model.loaded().len() as u64;
+        let id = if round.row == Row::YcsbD { model.ids - rank } else { mix(rank) % loaded };
+        let code = model.shape.code(id);
+        match (round.row, random.random_bool(write_share)) {
+            (Row::YcsbE, false) => Step::Scan { start: code, limit: random.random_range(1..=100) },
+            (_, false) => Step::Read(code),
+            (Row::YcsbD | Row::YcsbE, true) => Step::Insert,
+            (Row::YcsbF, true) => Step::ReadAndUpdate(code),
+            (_, true) => Step::Update(code),
+        }
+    })
 }
 
 /// Runs a round of [`offer`].

@@ -6,6 +6,7 @@ pub mod disk;
 pub mod load;
 pub mod mixed;
 pub mod overwrite;
+pub mod production;
 pub mod reads;
 pub mod threads;
 

@@ -137,6 +137,8 @@ fn wrong_values_are_caught() {
         Row::LastBefore,
         Row::Scan,
         Row::InsertIfAbsent,
+        Row::Mixgraph,
+        Row::TwitterCache,
         Row::SkewedBatches,
     ];
     assert_eq!(caught(Fault::WrongValues, &rows), rows);
@@ -144,7 +146,15 @@ fn wrong_values_are_caught() {
 
 #[test]
 fn lost_writes_are_caught() {
-    let rows = [Row::YcsbA, Row::YcsbD, Row::YcsbE, Row::BesideWriterAbsent, Row::Synced8];
+    let rows = [
+        Row::YcsbA,
+        Row::YcsbD,
+        Row::YcsbE,
+        Row::Mixgraph,
+        Row::TwitterCache,
+        Row::BesideWriterAbsent,
+        Row::Synced8,
+    ];
     assert_eq!(caught(Fault::LostWrites, &rows), rows);
 }
 
