@@ -203,6 +203,7 @@ impl Bloom {
     #[inline]
     pub fn contains_hash(&self, hash: u64) -> bool {
         if self.prober.layout.lines_per_key != 1 {
+            std::hint::cold_path();
             return self.prober.has(self.lines(), hash);
         }
         // Running the whole query inside `run` takes fewer instructions than picking the line out
