@@ -18,6 +18,7 @@ enum Measure {
 
 const COMPARISONS: &[(&str, Measure, &str)] = &[
     (BLOOM, Measure::OneByOne, FASTBLOOM),
+    (BLOOM, Measure::OneByOne, SBBF),
     (BLOOM, Measure::Batched, SBBF),
     (BLOOM, Measure::Build, FASTBLOOM),
     (BLOOM_PORTABLE, Measure::OneByOne, FASTBLOOM),
@@ -25,6 +26,7 @@ const COMPARISONS: &[(&str, Measure, &str)] = &[
     (RIBBON, Measure::OneByOne, PLEAT),
     (RIBBON, Measure::Batched, PLEAT),
     (RIBBON, Measure::BothBatched, PLEAT),
+    (RIBBON, Measure::OneByOne, XORF),
     (RIBBON, Measure::Batched, XORF),
     (RIBBON, Measure::Build, PLEAT),
     (RIBBON_PORTABLE, Measure::OneByOne, PLEAT),
