@@ -290,10 +290,10 @@ fn an_asynchronous_caller_can_read_and_drop_it() {
     assert!(wait(async { scene.remote().open()?.keyspace("list")?.contains_key(key(3)) }).unwrap());
 }
 
-/// `tests/format-2` is what this store's backup was when the format was fixed. It is never written again.
+/// `tests/format-v2` is what this store's backup was when the format was fixed. It is never written again.
 #[test]
 fn the_committed_objects_open_whole() {
-    let objects = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-2");
+    let objects = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-v2");
     let (expected, list) = Scene::with_list(50, KeyspaceOptions::default().partitions(2));
     list.insert("unflushed", "value").unwrap();
     let scene = Scene::new();
