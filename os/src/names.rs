@@ -21,7 +21,8 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Removes a file. Its name is free at once, and whoever has it open or mapped can still read it.
-pub fn remove_file(path: &Path) -> io::Result<()> {
+pub fn remove_file(path: impl AsRef<Path>) -> io::Result<()> {
+    let path = path.as_ref();
     if path.symlink_metadata()?.is_dir() {
         return Err(io::ErrorKind::IsADirectory.into());
     }

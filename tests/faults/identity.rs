@@ -25,7 +25,7 @@ fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 /// Makes the files of `to` those of `from`, as `rsync --delete` does.
 fn mirror(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
-    files(to).keys().for_each(|name| skipstone_os::remove_file(&to.join(name)).unwrap());
+    files(to).keys().for_each(|name| skipstone_os::remove_file(to.join(name)).unwrap());
     files(from).iter().for_each(|(name, bytes)| fs::write(to.join(name), bytes).unwrap());
 }
 

@@ -8,7 +8,9 @@ use crate::support::Sandbox;
 
 /// A keyspace: its name, the flags and the lines that it was loaded with, and its metadata. Then a key
 /// that only its type finds, and what `scan` prints.
-const KEYSPACES: [(&str, &str, &str, &[u8], &str, &str); 6] = [
+type Case<'a> = (&'a str, &'a str, &'a str, &'a [u8], &'a str, &'a str);
+
+const KEYSPACES: [Case; 6] = [
     ("text", "--value-column 2", "Key,value", b"skf1tt\0\0", "Key", "Key\tvalue"),
     ("hex", "--keys hex", UPPER_MD5, b"skf1h-\x10\0", MD5, MD5),
     ("digests", "--keys text", UPPER_MD5, b"skf1d-\0\0", UPPER_MD5, UPPER_MD5),
