@@ -53,6 +53,7 @@ PATH=$kit/python/bin:$PATH
 
 profile=${SKIPSTONE_PROFILE:-dev}
 # Built apart from the module, the program reuses what the workspace's own tests have compiled.
-cargo build --locked --profile "$profile" --manifest-path ../Cargo.toml --bin skipstone
+# Naming an example gives the dependencies the features that they had then.
+cargo build --locked --profile "$profile" --manifest-path ../Cargo.toml --bin skipstone --example tenant_cache
 cargo build --locked --profile "$profile" -p skipstone-valkey
 export SKIPSTONE_SERVER SKIPSTONE_BUILT=$target/${profile/dev/debug}

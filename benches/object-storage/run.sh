@@ -9,6 +9,7 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 kit=$target/integrations/minio
 [[ -x $kit/bin/minio ]] ||
     micromamba create -qy -p "$kit" --override-channels -c conda-forge minio-server=2025.01.20
+cargo clippy --target-dir "$target" --manifest-path benches/object-storage/Cargo.toml -- -D warnings
 cargo build --release --target-dir "$target" --bin skipstone
 cargo build --release --target-dir "$target" --manifest-path benches/object-storage/Cargo.toml
 

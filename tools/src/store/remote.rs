@@ -20,12 +20,12 @@ pub(super) fn locate(path: &Path) -> Result<Option<Remote>> {
 
 /// A build without the network has no such place.
 #[cfg(not(feature = "network"))]
-pub(super) enum Remote {}
+pub(super) struct Remote(std::convert::Infallible);
 
 #[cfg(not(feature = "network"))]
 impl Remote {
     pub fn builder(&self) -> skipstone::Builder {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn keep_replaced(self, _time: std::time::Duration) -> Self {
@@ -33,10 +33,10 @@ impl Remote {
     }
 
     pub fn backup(&self, _db: &skipstone::Db) -> skipstone::Result<skipstone::BackupReport> {
-        match *self {}
+        match self.0 {}
     }
 
     pub fn restore(&self, _to: skipstone::Builder) -> skipstone::Result<skipstone::BackupReport> {
-        match *self {}
+        match self.0 {}
     }
 }
